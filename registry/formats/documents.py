@@ -144,10 +144,13 @@ _TYPED_SCALARS = frozenset(
 )
 # No-break spaces where YAML needs real ones: as indentation, and around a colon or a dash.
 _HARD_SPACES = re.compile(r"^[ \xa0]*+(?:-\xa0)?|(?<!\xa0)\xa0++(?=:\s)|(?<=:)\xa0+", re.MULTILINE)
-_NUMPY_CODES = {
-    **{"f2": "e", "f4": "f", "f8": "d", "b1": "?"},
-    **{"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"},
-}
+_NUMPY_CODES = dict(
+    zip(
+        ("f2", "f4", "f8", "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"),
+        "efd?bhiqBHIQ",
+        strict=True,
+    )
+)
 _CHARACTERS_PER_NODE = 64  # long text counts as several values, since aliases can repeat it
 _KEY_CHARACTERS = 1024  # of a list or mapping used as a key, once it is written as text
 _MERGE = object()

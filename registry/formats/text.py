@@ -29,7 +29,8 @@ def decode(data: bytes) -> str:
         if data and not data.strip(b"\0"):
             raise FormatError("the file holds only NUL bytes, as a crash or a full disk leaves")
         raise FormatError("the file is empty")
-    refuse_lfs_pointer(text)
+    if text.startswith(_LFS_POINTER):
+        raise FormatError("the file is a Git LFS pointer; `git lfs pull` fetches its content")
     if "\r" in text:
         # Python's csv module ends lines with CR CR LF in a file opened as text on Windows.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -39,11 +40,6 @@ def decode(data: bytes) -> str:
 def check_size(data: bytes, limit: int) -> None:
     if len(data) > limit:
         raise FormatError(f"the file is larger than the limit of {limit // limits.MIB} MiB")
-
-
-def refuse_lfs_pointer(start: str) -> None:
-    if start.startswith(_LFS_POINTER):
-        raise FormatError("the file is a Git LFS pointer; `git lfs pull` fetches its content")
 
 
 def refuse_nul(text: str) -> None:

@@ -1,0 +1,118 @@
+"""Gather what batches of records hold into an EventFile."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from registry.formats.events import bulk, messages
+from registry.formats.events.bulk import Column
+from registry.formats.events.framing import HEADER, Batch, Damage
+from registry.formats.events.messages import Encoding
+from registry.formats.events.values import EventFile, Scalars
+from registry.formats.events.wire import WireError
+
+_BULK_RECORDS = 100  # below this, numpy's fixed costs outweigh its speed
+
+
+class Collector:
+    def __init__(self, found: EventFile, tensor_tags: Sequence[str], damage: Damage) -> None:
+        self._found = found
+        self._damage = damage
+        self._declared = dict.fromkeys(tensor_tags, -1)  # the byte at which each became known
+        self._parts: dict[str, list[Scalars]] = defaultdict(list)
+        self._latest = 0.0
+
+    def add(self, batch: Batch) -> None:
+        columns: list[Column] = []
+        if len(batch.starts) >= _BULK_RECORDS:
+            with np.errstate(invalid="ignore"):  # widening a signalling NaN would warn
+                columns, done = bulk.decode(batch)
+            if columns:
+                times = np.concatenate([column.times for column in columns])
+                self._saw(float(times.max(initial=0, where=np.isfinite(times))))
+            batch = batch._replace(starts=batch.starts[~done], ends=batch.ends[~done])
+        columns += self._decode_each(batch)
+        columns.sort(key=lambda column: column.places[0])
+
+        by_tag: dict[str, list[Column]] = defaultdict(list)
+        for column in columns:
+            if column.encoding is Encoding.DECLARED_TENSOR:
+                self._declared.setdefault(column.tag, batch.base + int(column.places[0]))
+        for column in columns:
+            if column.encoding is Encoding.BARE_TENSOR:
+                column = _after(column, self._declared.get(column.tag, math.inf) - batch.base)
+            if len(column.places):
+                by_tag[column.tag].append(column)
+        for tag, parts in by_tag.items():
+            self._parts[tag].append(_in_file_order(parts))
+
+    def finish(self) -> None:
+        self._found.ended_at = self._latest or None
+        self._found.tensor_tags = list(self._declared)
+        while self._parts:  # each tag's parts are freed as it is joined
+            tag = next(iter(self._parts))
+            self._found.scalars[tag] = _joined(self._parts.pop(tag))
+
+    def _saw(self, time: float) -> None:
+        if self._latest < time < math.inf:
+            self._latest = time
+
+    def _decode_each(self, batch: Batch) -> list[Column]:
+        points: dict[tuple[str, Encoding], list[tuple[int, int, float, float]]] = defaultdict(list)
+        for start, end in zip(batch.starts.tolist(), batch.ends.tolist(), strict=True):
+            try:
+                event = messages.decode(batch.data, start, end)
+            except WireError as error:
+                self._damage.add(batch.base + start - HEADER, f"a record is no event: {error}")
+                continue
+            time = event.time or 0.0
+            self._saw(time)
+            for index, point in enumerate(event.points):
+                row = (start + index, event.step or 0, point.value, time)
+                points[point.tag, point.encoding].append(row)
+            for tag, text in event.texts:
+                self._found.texts.setdefault(tag, text)
+            self._found.hparams.update(event.hparams)
+        return [_column(tag, encoding, rows) for (tag, encoding), rows in points.items()]
+
+
+def _column(tag: str, encoding: Encoding, rows: list[tuple[int, int, float, float]]) -> Column:
+    places, steps, values, times = zip(*rows, strict=True)
+    return Column(
+        tag,
+        encoding,
+        np.array(places, np.int64),
+        np.array(steps, np.int64),
+        np.array(values, np.float64),
+        np.array(times, np.float64),
+    )
+
+
+def _after(column: Column, place: float) -> Column:
+    kept = column.places > place
+    return column._replace(
+        places=column.places[kept],
+        steps=column.steps[kept],
+        values=column.values[kept],
+        times=column.times[kept],
+    )
+
+
+def _in_file_order(columns: list[Column]) -> Scalars:
+    whole = _joined(columns)
+    if len(columns) == 1:
+        return whole
+    order = np.concatenate([column.places for column in columns]).argsort(kind="stable")
+    return Scalars(whole.steps[order], whole.values[order], whole.times[order])
+
+
+def _joined(parts: Sequence[Column | Scalars]) -> Scalars:
+    if len(parts) == 1:
+        return Scalars(parts[0].steps, parts[0].values, parts[0].times)
+    return Scalars(
+        np.concatenate([part.steps for part in parts]),
+        np.concatenate([part.values for part in parts]),
+        np.concatenate([part.times for part in parts]),
+    )
