@@ -1,0 +1,228 @@
+"""What an ingestor reports about one run: plain values that say what its files say.
+
+Times are seconds since 1970 in UTC, taken from inside files. Paths are relative to the run's
+folder and use forward slashes. Whatever the files do not say is None.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Direction: TypeAlias = Literal["max", "min"]
+Status: TypeAlias = Literal["finished", "stopped", "unknown"]
+EdgeKind: TypeAlias = Literal["initialized", "resumed", "copied", "adapter"]
+Numbers: TypeAlias = "Sequence[float] | NDArray[Any]"
+
+
+@dataclass(slots=True, kw_only=True)
+class Mark:
+    """A trace that only one training can have left. It identifies a run wherever it moves."""
+
+    key: str
+    at: float | None = None
+    #: The run's folder name when the mark was made, where the trainer wrote it down.
+    run_name: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Curve:
+    """The points of one metric, in the order they were logged."""
+
+    name: str
+    steps: Numbers
+    values: Numbers
+    times: "Numbers | None" = None
+    #: How many points of this curve precede these, because an earlier ingest stored them.
+    start: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class Launch:
+    """One start of the trainer."""
+
+    #: Stays the same from one ingest to the next: the mark of its event file, say.
+    key: str
+    started_at: float | None = None
+    ended_at: float | None = None
+    #: The step counter's exact value when it started: 0, or the step that it resumed.
+    start_step: int | None = None
+    first_logged_step: int | None = None
+    last_step: int | None = None
+    #: Whether it went on from an earlier step counter.
+    resumed: bool | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    curves: list[Curve] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class OptimizerGroup:
+    """One parameter group. `parameters` counts elements, and is a lower bound unless exact."""
+
+    optimizer: str | None = None
+    position: int
+    name: str | None = None
+    lr: float | None = None
+    parameters: int | None = None
+    parameters_exact: bool = False
+    has_state: bool | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class File:
+    """One file of a checkpoint, on disk or only listed."""
+
+    path: str
+    format: str | None = None
+    size: int | None = None
+    sha256: str | None = None
+    on_disk: bool = True
+    damaged: bool = False
+    #: Digests of the weights and of the tensor layout that the file holds.
+    weights: str | None = None
+    layout: str | None = None
+    has_optimizer: bool = False
+    #: A "latest" or "final" copy, whose absence does not make the checkpoint incomplete.
+    is_copy: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class Checkpoint:
+    """A saved state. The first of its files that holds weights speaks for it."""
+
+    step: int | None = None
+    files: list[File] = field(default_factory=list)
+    score: float | None = None
+    score_name: str | None = None
+    score_direction: Direction | None = None
+    created_at: float | None = None
+    is_final: bool = False
+    #: The trainer itself named this one as its best.
+    declared_best: bool = False
+    #: An overwritten run left it in this folder.
+    is_stray: bool = False
+    groups: list[OptimizerGroup] = field(default_factory=list)
+    #: Counters that survive a warm start, such as {"batchnorm": 128}.
+    counters: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class Reference:
+    """A file's statement that the run loaded something. Lineage works out what it means."""
+
+    #: As written: a path on any machine, or a hub name.
+    text: str
+    #: The file that says so, and the setting in it.
+    source: str
+    reason: str
+    kind: EdgeKind = "initialized"
+    #: The path to look for, where `text` is only part of it.
+    path: str | None = None
+    #: The key of the launch that loaded it, and when.
+    launch: str | None = None
+    at: float | None = None
+    #: The step that was loaded, where the statement gives it.
+    step: int | None = None
+    sha256: str | None = None
+    #: The step counter went on from the parent's.
+    continues: bool = False
+    #: The file is overwritten at every save, so its name does not tell the step.
+    rolling: bool = False
+    #: The trainer looked for the parent only beside this run.
+    sibling: bool = False
+    #: If no run matches, it is a model from a hub.
+    maybe_external: bool = False
+    #: False if the statement only suggests the load.
+    certain: bool = True
+    #: Regular expressions for "the latest match" among the runs beside this one, and among the
+    #: files of that run. `steps` are the steps that the run's own log allows.
+    run_pattern: str | None = None
+    file_pattern: str | None = None
+    steps: tuple[int, ...] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class History:
+    """A digest of the run's log up to a step, for trainers that copy the log when resuming."""
+
+    step: int
+    digest: str
+    #: True if this run logged that step itself, False if it inherited it, None if unknown.
+    own: bool | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Origin:
+    """Clues to a parent that no file names."""
+
+    #: The files say that nothing was loaded.
+    cold: bool = False
+    #: The values that the checkpoints' counters had before this run's first step.
+    inherited: dict[str, int] = field(default_factory=dict)
+    #: The lowest and highest step of a checkpoint that the first launch can have resumed.
+    resumed_between: tuple[int, int] | None = None
+    history: list[History] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class Behavior:
+    """One model of a run. A framework with one model reports one behavior, without a name."""
+
+    name: str | None = None
+    trainer: str | None = None
+    elo: float | None = None
+    #: As last launched; nested mappings become dotted keys.
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: Oldest first.
+    launches: list[Launch] = field(default_factory=list)
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    references: list[Reference] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
+    #: The curve that scores checkpoints which have no score of their own.
+    score_curve: str | None = None
+    score_direction: Direction | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Manifest:
+    """A report on loading a checkpoint."""
+
+    path: str
+    document: dict[str, Any]
+    checkpoint_ref: str | None = None
+    policy_hash: str | None = None
+    policy_strict: bool | None = None
+    policy_migration: str | None = None
+    critic_strict: bool | None = None
+    optimizer_state_entries: int | None = None
+    accelerator_precision: str | None = None
+    noise_requested_std: float | None = None
+    noise_frozen: bool | None = None
+    noise_units: str | None = None
+    noise_before: list[float | None] = field(default_factory=list)
+    noise_after: list[float | None] = field(default_factory=list)
+    groups: list[OptimizerGroup] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    """Everything that one folder, or one loose file, says now."""
+
+    framework: str
+    behaviors: list[Behavior] = field(default_factory=list)
+    #: How it ended, if it has ended.
+    status: Status = "unknown"
+    #: The trainer wrote what it writes on exit. Otherwise recent logging means "running".
+    exited: bool = False
+    #: Settings of the whole run, for frameworks with several behaviors.
+    settings: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    #: The lesson that each curriculum parameter has reached.
+    lessons: dict[str, int] = field(default_factory=dict)
+    manifests: list[Manifest] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    #: For a loose file: the run's name, if the file tells it.
+    name: str | None = None

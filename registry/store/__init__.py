@@ -1,0 +1,1 @@
+"""Tables, connections, bulk writes and migrating. Only this package knows SQL dialects."""

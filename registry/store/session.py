@@ -1,0 +1,181 @@
+"""One transaction: SQL with `?` placeholders, and rows of the types in `rows`."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from registry.store import values
+from registry.store.rows import ChangeRow, CountersRow
+from registry.store.schema import LAYOUTS
+
+Row = TypeVar("Row")
+Item = TypeVar("Item")
+
+
+def chunks(items: Iterable[Item], size: int = 500) -> Iterator[list[Item]]:
+    """Pieces small enough for one `IN ?`."""
+    ordered = list(items)
+    for start in range(0, len(ordered), size):
+        yield ordered[start : start + size]
+
+
+def below(folder: str) -> tuple[str, str]:
+    """Bounds for `location >= ? AND location < ?`, which an index can serve."""
+    folder = folder.rstrip("/")
+    return folder + "/", folder + "0"
+
+
+class Session:
+    """Reads see one snapshot. Only a session from `Database.write` may write."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.postgres = connection.dialect.name == "postgresql"
+        self.now = time.time()
+        self._counters: CountersRow | None = None
+        self._counters_before: CountersRow | None = None
+
+    @property
+    def driver(self) -> Any:
+        return self.connection.connection.driver_connection
+
+    def rows(self, sql: str, *arguments: Any) -> Sequence[Sequence[Any]]:
+        """A list or set argument fills the parentheses of an `IN ?`."""
+        return self.connection.exec_driver_sql(*self._bind(sql, arguments)).all()
+
+    def column(self, sql: str, *arguments: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *arguments)]
+
+    def value(self, sql: str, *arguments: Any) -> Any:
+        rows = self.rows(sql, *arguments)
+        return rows[0][0] if rows else None
+
+    def execute(self, sql: str, *arguments: Any) -> int:
+        return self.connection.exec_driver_sql(*self._bind(sql, arguments)).rowcount
+
+    def select(self, kind: type[Row], where: str = "TRUE", *arguments: Any) -> list[Row]:
+        layout = LAYOUTS[kind]
+        found = []
+        for stored in self.rows(_select(kind) + where, *arguments):
+            fields = dict(zip(layout.columns, stored, strict=True))
+            for name in layout.booleans:
+                if fields[name] is not None:
+                    fields[name] = bool(fields[name])
+            found.append(kind(**fields))
+        return found
+
+    def first(self, kind: type[Row], where: str, *arguments: Any) -> Row | None:
+        found = self.select(kind, where + " LIMIT 1", *arguments)
+        return found[0] if found else None
+
+    def among(self, kind: type[Row], column: str, keys: Iterable[Any]) -> list[Row]:
+        """The rows whose `column` is one of `keys`, however many there are."""
+        return [row for part in chunks(keys) for row in self.select(kind, f"{column} IN ?", part)]
+
+    def insert(self, rows: Sequence[Any]) -> None:
+        if rows:
+            layout = LAYOUTS[type(rows[0])]
+            self._many(_insert(type(rows[0])), [layout.values_of(row) for row in rows])
+
+    def update(self, rows: Sequence[Any]) -> None:
+        if rows:
+            layout = LAYOUTS[type(rows[0])]
+            others = [i for i, name in enumerate(layout.columns) if name not in layout.key]
+            fields = [(layout.values_of(row), layout.key_of(row)) for row in rows]
+            self._many(
+                _update(type(rows[0])), [(*(row[i] for i in others), *key) for row, key in fields]
+            )
+
+    def delete(self, rows: Sequence[Any]) -> None:
+        if rows:
+            layout = LAYOUTS[type(rows[0])]
+            sql = f"DELETE FROM {layout.table} WHERE {_matching(layout.key, ' AND ')}"
+            self._many(sql, [layout.key_of(row) for row in rows])
+
+    def sync(self, before: Collection[Row], after: Collection[Row]) -> bool:
+        """Turn the stored rows `before` into `after`. Says whether anything differed."""
+        if not before and not after:
+            return False
+        key_of = LAYOUTS[type(next(iter(before or after)))].key_of
+        old = {key_of(row): row for row in before}
+        new = {key_of(row): row for row in after}
+        removed = [row for key, row in old.items() if key not in new]
+        changed = [row for key, row in new.items() if key in old and old[key] != row]
+        added = [row for key, row in new.items() if key not in old]
+        self.delete(removed)
+        self.update(changed)
+        self.insert(added)
+        return bool(removed or changed or added)
+
+    def next_id(self, kind: str) -> int:
+        """`kind` is a field of `CountersRow`."""
+        result: int = getattr(self._counters, kind) + 1
+        setattr(self._counters, kind, result)
+        return result
+
+    def log_change(self, run_id: int, change: str) -> None:
+        sequence = self.next_id("change")
+        self.insert(
+            [ChangeRow(sequence=sequence, run_id=run_id, change=change, changed_at=self.now)]
+        )
+
+    def begin_writing(self) -> None:
+        """Wait for other writers. On SQLite the transaction's BEGIN IMMEDIATE has done so."""
+        lock = " FOR UPDATE" if self.postgres else ""
+        (self._counters,) = self.select(CountersRow, "TRUE" + lock)
+        self._counters_before = copy(self._counters)
+        self.now = time.time()
+
+    def finish_writing(self) -> None:
+        if self._counters != self._counters_before:
+            self.update([self._counters])
+
+    def _many(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
+        clean = [tuple([values.text(v) if type(v) is str else v for v in row]) for row in rows]
+        self.connection.exec_driver_sql(sql.replace("?", "%s") if self.postgres else sql, clean)
+
+    def _bind(self, sql: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+        mark = "%s" if self.postgres else "?"
+        first, *pieces = (sql.replace("%", "%%") if self.postgres else sql).split("?")
+        parts = [first]
+        flat: list[Any] = []
+        for argument, piece in zip(arguments, pieces, strict=True):
+            if isinstance(argument, list | set | frozenset):
+                parts.append(f"({', '.join([mark] * len(argument)) or 'NULL'})")
+                flat += argument
+            else:
+                parts.append(mark)
+                flat.append(argument)
+            parts.append(piece)
+        return "".join(parts), tuple([values.text(v) if type(v) is str else v for v in flat])
+
+
+def _names(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
+
+
+def _matching(columns: Iterable[str], separator: str) -> str:
+    return separator.join(f'"{name}" = ?' for name in columns)
+
+
+@cache
+def _select(kind: type) -> str:
+    return f"SELECT {_names(LAYOUTS[kind].columns)} FROM {LAYOUTS[kind].table} WHERE "
+
+
+@cache
+def _insert(kind: type) -> str:
+    layout = LAYOUTS[kind]
+    marks = ", ".join("?" * len(layout.columns))
+    return f"INSERT INTO {layout.table} ({_names(layout.columns)}) VALUES ({marks})"
+
+
+@cache
+def _update(kind: type) -> str:
+    layout = LAYOUTS[kind]
+    others = _matching((name for name in layout.columns if name not in layout.key), ", ")
+    return f"UPDATE {layout.table} SET {others} WHERE {_matching(layout.key, ' AND ')}"

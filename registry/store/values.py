@@ -1,0 +1,65 @@
+"""Makes values safe for every database: no NUL, no lone surrogate, no NaN, no huge integer."""
+
+import json
+import math
+import numbers
+from typing import Any
+
+_LARGEST = 2**63 - 1
+_YEAR_9999 = 253402214400
+
+
+def text(value: str) -> str:
+    if value.isascii() and "\0" not in value:
+        return value
+    return value.replace("\0", "\ufffd").encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def label(value: str) -> str:
+    """Text that is part of a key. PostgreSQL cannot index much more than 2 kB."""
+    value = text(value)
+    if len(value) <= 400:
+        return value
+    from hashlib import sha256
+
+    return f"{value[:380]}...{sha256(value.encode()).hexdigest()[:16]}"
+
+
+def number(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, float | int | numbers.Real):
+        return None
+    try:
+        result = float(value)
+    except OverflowError:
+        return None
+    return result if math.isfinite(result) else None
+
+
+def nonfinite(value: object) -> str | None:
+    """Which value a NULL stands for: "nan", "inf" or "-inf"."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else None
+
+
+def count(value: int | None) -> int | None:
+    return int(value) if value is not None and abs(value) <= _LARGEST else None
+
+
+def time(value: float | None) -> float | None:
+    seconds = number(value)
+    return seconds if seconds is not None and 0 < seconds < _YEAR_9999 else None
+
+
+def document(value: Any) -> str:
+    """JSON with its keys in PostgreSQL's order, so that it reads the same from every database."""
+    return json.dumps(_plain(value), allow_nan=False, ensure_ascii=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        items = [(text(str(key)), _plain(item)) for key, item in value.items()]
+        return dict(sorted(items, key=lambda item: (len(item[0].encode()), item[0])))
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int) else text(str(value))
