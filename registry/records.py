@@ -219,6 +219,8 @@ class Run:
     exited: bool = False
     #: Settings of the whole run, for frameworks with several behaviors.
     settings: dict[str, Any] = field(default_factory=dict)
+    #: Settings of behaviors that were configured but never trained, by name.
+    idle_behaviors: dict[str, dict[str, Any]] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     #: The lesson that each curriculum parameter has reached.
     lessons: dict[str, int] = field(default_factory=dict)

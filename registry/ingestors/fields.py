@@ -1,0 +1,59 @@
+"""Takes typed values out of documents that may hold anything."""
+
+import math
+import re
+from typing import Any
+
+_SEPARATORS = re.compile(r"[\\/]+")
+
+
+def mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def real(value: object) -> float | None:
+    """A number, also one written as text. NaN and infinities are kept."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def whole(value: object) -> int | None:
+    """A count that fits in 64 bits, also one written as 5e5 or as text."""
+    if type(value) is not int:
+        number = real(value)
+        if number is None or not math.isfinite(number) or not number.is_integer():
+            return None
+        value = int(number)
+    return value if abs(value) < 2**63 else None
+
+
+def moment(value: object) -> float | None:
+    """Seconds since 1970."""
+    number = real(value)
+    return number if number is not None and 0 < number < 1e11 else None
+
+
+def words(value: object) -> str | None:
+    """Text, also a name that looked like a number to its writer."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    return str(value) or None
+
+
+def flag(value: object) -> bool | None:
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower())
+    return bool(value) if value in (True, False) else None
+
+
+def path_parts(path: str) -> list[str]:
+    """The names in a path that was written on any system."""
+    return [part for part in _SEPARATORS.split(path) if part not in ("", ".")]

@@ -1,0 +1,146 @@
+"""Unity ML-Agents: `results/<run>/`, with one subfolder for each behavior."""
+
+from collections.abc import Collection
+from typing import BinaryIO
+
+from registry.ingestors.fields import mapping
+from registry.ingestors.files import RunFiles
+from registry.ingestors.folder import Folder
+from registry.ingestors.mlagents import metadata
+from registry.ingestors.mlagents.behavior import BehaviorReader
+from registry.ingestors.mlagents.checkpoints import numbered_step
+from registry.ingestors.mlagents.metadata import Metadata
+from registry.records import Behavior, Run, Status
+
+FRAMEWORK = "ml-agents"
+
+
+def _probe_configuration(stream: BinaryIO) -> str | None:
+    head = stream.read(1_000_000).replace(b"\0", b"")
+    return "yes" if b"behaviors" in head and b"checkpoint_settings" in head else None
+
+
+def _probe_events(stream: BinaryIO) -> str | None:
+    head = stream.read(4096)
+    return "yes" if b"Hyperparameters" in head and b"trainer_type" in head else None
+
+
+def _probe_torch(stream: BinaryIO) -> str | None:
+    head = stream.read(256 * 1024)
+    return "foreign" if b"data.pkl" in head[:1024] and b"_GlobalSteps" not in head else None
+
+
+def _is_behavior(folder: Folder) -> bool:
+    numbered = [name for name in folder.files if numbered_step(folder.name, name) is not None]
+    if any(name.endswith((".onnx", ".nn")) for name in numbered):
+        return True
+    if any(folder.peek(name, _probe_events) for name in folder.event_files()):
+        return True
+    saved = sorted(name for name in numbered if name.endswith(".pt"))
+    return bool(saved) and folder.peek(saved[0], _probe_torch) is None
+
+
+def _has_metadata(folder: Folder) -> bool:
+    logs = folder.folders.get("run_logs")
+    if logs is not None and ("training_status.json" in logs.files or "timers.json" in logs.files):
+        return True
+    if "configuration.yaml" in folder.files:
+        return logs is not None or bool(folder.peek("configuration.yaml", _probe_configuration))
+    return False
+
+
+def _could_be_behavior(folder: Folder) -> bool:
+    return any(
+        "tfevents" in name or name == "checkpoint.pt" or name.startswith(f"{folder.name}-")
+        for name in folder.files
+    )
+
+
+class MLAgents:
+    name = FRAMEWORK
+
+    def claim(self, folder: Folder) -> Collection[str] | None:
+        children = [child for child in folder.folders.values() if _could_be_behavior(child)]
+        logs = ["run_logs"] if "run_logs" in folder.folders else []
+        children = [child for child in children if not _has_metadata(child)]
+        if _has_metadata(folder):
+            return logs + [child.name for child in children]
+        # A run that is killed or still training has made `run_logs`, but put nothing there yet.
+        just_begun = bool(logs) and all(
+            name.startswith("Player") for name in folder.folders["run_logs"].files
+        )
+        behaviors = [
+            child.name
+            for child in children
+            if (just_begun and child.event_files()) or _is_behavior(child)
+        ]
+        return logs + behaviors if behaviors else None
+
+    def read(self, files: RunFiles) -> Run:
+        return _read_run(files, metadata.read(files))
+
+
+def read_loose_status(files: RunFiles) -> Run:
+    """A status file that is not in a run's folder."""
+    found = Metadata(status=files.read(files.paths[0], metadata.parse_status))
+    run = _read_run(files, found, loose=True)
+    dated = sorted(run.marks, key=lambda mark: mark.at or 0)
+    run.name = next((mark.run_name for mark in reversed(dated) if mark.run_name), None)
+    return run
+
+
+def _read_run(files: RunFiles, found: Metadata, *, loose: bool = False) -> Run:
+    folders = {path.partition("/")[0] for path in files.paths if "/" in path} - {"run_logs"}
+    trained = sorted(folders | set(found.behaviors))
+    readers = [
+        BehaviorReader(name, files, found, loose=loose)
+        for name in trained or sorted(found.configured)
+    ]
+    starts = [log.started_at for reader in readers for log in reader.logs if log.started_at]
+    exited = found.covers(max(starts, default=None))
+    overwritten = bool(starts) and not found.covers(min(starts)) and found.written_at is not None
+    overwritten = overwritten and not any(reader.goes_on_from_list() for reader in readers)
+    behaviors = [reader.read(overwritten=overwritten) for reader in readers]
+    run = Run(
+        framework=FRAMEWORK,
+        behaviors=behaviors,
+        status=_status(behaviors, exited=exited),
+        exited=exited,
+        marks=[mark for reader in readers for mark in reader.marks],
+    )
+    if not overwritten:
+        run.settings = found.run_settings()
+        run.idle_behaviors = {
+            name: mapping(settings)
+            for name, settings in found.configured.items()
+            if trained and name not in trained
+        }
+        run.versions = found.versions()
+        run.lessons = mapping((found.status or {}).get("lessons"))
+    return run
+
+
+def _status(behaviors: list[Behavior], *, exited: bool) -> Status:
+    """No file tells how a launch ended, so the step is held against `max_steps`."""
+    verdicts: set[Status] = set()
+    for behavior in behaviors:
+        goal, every = (
+            metadata.setting(behavior.settings, k) for k in ("max_steps", "summary_freq")
+        )
+        saved = [c.step for c in behavior.checkpoints if c.is_final and c.step is not None]
+        logged = [launch.last_step or 0 for launch in behavior.launches[-1:]]
+        reached = max(saved or logged, default=None)
+        if goal is None or reached is None:
+            verdicts.add("unknown")
+        elif reached >= goal:
+            verdicts.add("finished")
+        elif saved or not exited:
+            verdicts.add("stopped")
+        else:
+            # Old versions list no checkpoints, and the log can end a little short of the goal.
+            has_log = any(launch.first_logged_step is not None for launch in behavior.launches)
+            near = reached + (every or 0) > goal
+            verdicts.add("stopped" if has_log and not near else "unknown")
+    if "stopped" in verdicts or (exited and not behaviors):
+        return "stopped"
+    return "finished" if verdicts == {"finished"} else "unknown"

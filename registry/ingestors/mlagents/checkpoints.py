@@ -1,0 +1,151 @@
+"""A behavior's checkpoints: those that the status file lists, and those that are only on disk."""
+
+import re
+import unicodedata
+from dataclasses import replace
+
+from registry.ingestors.fields import path_parts
+from registry.ingestors.files import Model, RunFiles
+from registry.ingestors.mlagents.metadata import Listed
+from registry.records import Checkpoint, File
+
+_NUMBERED = re.compile(r"-(\d{1,18})\.(pt|onnx|nn|ckpt\.index|ckpt\.data-\d+-of-\d+)")
+_FORMATS = {"pt": "torch", "onnx": "onnx", "nn": "barracuda"}
+
+
+def numbered_step(behavior: str, name: str) -> int | None:
+    """The step in a name such as `Roller-1495.pt`."""
+    match = _NUMBERED.fullmatch(name, len(behavior)) if name.startswith(behavior) else None
+    return int(match[1]) if match else None
+
+
+def split_listed(behavior: str, written: str) -> tuple[str | None, str]:
+    """The run's name at that time, and the path inside its folder."""
+    parts = path_parts(written)
+    at_top = parts[-1].rpartition(".")[0] == behavior or parts[-2:-1] != [behavior]
+    inside = 1 if at_top else 2
+    return (parts[-inside - 1] if len(parts) > inside else None), "/".join(parts[-inside:])
+
+
+def _folded(path: str) -> str:
+    """Windows ignores case, and macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+class CheckpointReader:
+    def __init__(self, behavior: str, files: RunFiles, *, loose: bool) -> None:
+        self._behavior = behavior
+        self._files = files
+        self._loose = loose
+        self._on_disk = {} if loose else {_folded(path): path for path in files.paths}
+        self._by_step: dict[int, Checkpoint] = {}
+        self._others: list[Checkpoint] = []
+
+    def read(self, listed: list[Listed], final: Listed | None) -> list[Checkpoint]:
+        # A step that is listed twice was saved twice under one name, so the later entry counts.
+        for entry in listed:
+            self._add_listed(entry)
+        for path in self._files.paths:
+            folder, _, name = path.partition("/")
+            if folder == self._behavior and (step := numbered_step(folder, name)) is not None:
+                self._attach(self._at(step), path)
+        self._add_final(final)
+        self._add_latest()
+        checkpoints = [self._by_step[step] for step in sorted(self._by_step)] + self._others
+        for checkpoint in checkpoints:
+            checkpoint.files.sort(key=lambda file: (not file.path.endswith(".pt"), file.is_copy))
+        return checkpoints
+
+    def _at(self, step: int | None) -> Checkpoint:
+        if step is None:
+            self._others.append(Checkpoint())
+            return self._others[-1]
+        return self._by_step.setdefault(step, Checkpoint(step=step))
+
+    def _find(self, written: str) -> str:
+        if self._loose:
+            return "/".join(path_parts(written))
+        inside = split_listed(self._behavior, written)[1]
+        if inside in self._files:
+            return inside
+        elsewhere = f"{self._behavior}/{inside}" if "/" not in inside else inside.partition("/")[2]
+        return self._on_disk.get(_folded(inside)) or self._on_disk.get(_folded(elsewhere), inside)
+
+    def _add_listed(self, entry: Listed) -> None:
+        checkpoint = self._at(entry["step"])
+        self._describe(checkpoint, entry)
+        for written in entry["paths"]:
+            self._attach(checkpoint, self._find(written))
+
+    @staticmethod
+    def _describe(checkpoint: Checkpoint, entry: Listed) -> None:
+        checkpoint.created_at = entry["created_at"]
+        # An entry without a reward only says that no episode ended since the last one.
+        if entry["reward"] is not None:
+            checkpoint.score = entry["reward"]
+            checkpoint.score_name, checkpoint.score_direction = "reward", "max"
+
+    def _add_final(self, final: Listed | None) -> None:
+        exports = [f"{self._behavior}.{ending}" for ending in ("onnx", "nn")]
+        declared = None
+        if final is not None:
+            declared = self._at(final["step"])
+            declared.is_final = True
+            if declared.created_at is None:
+                self._describe(declared, final)
+            paths = [self._find(written) for written in final["paths"]]
+            for path in paths:
+                if path not in exports:
+                    self._attach(declared, path, is_copy=path == paths[0] and bool(declared.files))
+            exports = [path for path in exports if path in paths or path in self._files]
+        for path in exports:
+            if declared is None and path not in self._files:
+                continue
+            digest = self._model(path).file.sha256
+            twins = [
+                checkpoint
+                for checkpoint in self._by_step.values()
+                if digest and any(file.sha256 == digest for file in checkpoint.files)
+            ]
+            owner = declared if declared and (declared in twins or not twins) else None
+            owner = owner or (twins[-1] if twins else self._at(None))
+            self._attach(owner, path, is_copy=bool(owner.files))
+
+    def _add_latest(self) -> None:
+        """`checkpoint.pt` repeats the last numbered file, in other bytes."""
+        path = f"{self._behavior}/checkpoint.pt"
+        if path not in self._files:
+            return
+        model = self._model(path)
+        if model.step is not None:
+            owner = self._at(model.step)
+            known = {file.weights for file in owner.files if file.path.endswith(".pt")} - {None}
+            if known and model.file.weights and model.file.weights not in known:
+                owner = Checkpoint(step=model.step)
+                self._others.append(owner)
+        else:
+            saved = sorted(self._by_step.values(), key=lambda c: (c.created_at or 0, c.step))
+            owner = saved[-1] if saved and all(c.created_at for c in saved) else self._at(None)
+        self._attach(owner, path, is_copy=bool(owner.files))
+
+    def _model(self, path: str) -> Model:
+        format = _FORMATS.get(path.rpartition(".")[2], "tensorflow" if ".ckpt" in path else None)
+        if self._loose or path not in self._files:
+            return Model(file=File(path=path, format=format, on_disk=False))
+        if format not in ("torch", "onnx"):
+            return Model(file=self._files.plain_file(path, format))
+        model = self._files.model(path)
+        if not model.recognised and not model.file.damaged:
+            self._files.problem(path, f"not a {format} file")
+            model.file = replace(self._files.plain_file(path), damaged=True)
+        model.file.format = model.file.format or format
+        return model
+
+    def _attach(self, checkpoint: Checkpoint, path: str, *, is_copy: bool = False) -> None:
+        if any(file.path == path for file in checkpoint.files):
+            return
+        model = self._model(path)
+        checkpoint.files += [replace(file, is_copy=is_copy) for file in (model.file, *model.parts)]
+        if path.endswith(".pt"):
+            checkpoint.groups = checkpoint.groups or model.groups
+            checkpoint.counters = checkpoint.counters or model.counters
