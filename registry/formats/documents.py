@@ -191,6 +191,8 @@ def read_yaml(data: bytes) -> Any:
 
 def _yaml_fault(error: Any, text: str) -> str:
     number = error.problem_mark.line
+    if "nesting depth" in error.problem:  # libyaml looks ahead, and may meet its own limit first
+        return f"line {number + 1}: {_TOO_DEEP}"
     lines = text.rstrip().split("\n")
     if number >= len(lines) or "end of stream" in error.problem:
         return f"the YAML is cut off, or a quote or bracket is left open: {error.problem}"

@@ -49,6 +49,9 @@ def read_csv(data: bytes) -> list[dict[str, float | int | str]]:
         text = "\n" * preamble[0].count("\n") + text[preamble.end() :]
     if not text.strip() or (text.lstrip().startswith("#") and "\n" not in text.lstrip()):
         return []
+    ended, line_end, last = text.rpartition("\n")
+    if last.count('"') % 2 and text.count('"') % 2:  # torn inside a quoted cell
+        text = ended + line_end
     delimiter, header_line = _find_header(text)
     unended_line = text.count("\n") + 1  # no row has this number if the text ends with a line end
 
@@ -87,10 +90,10 @@ def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the number of its last line."""
     lines = (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    first = 1
+    first, has_odd_quote = 1, text.count('"') % 2
     try:
         for row in reader:
-            if reader.line_num > first and row[-1].endswith("\n") and text.count('"') % 2:
+            if has_odd_quote and row and row[-1].endswith("\n"):
                 raise FormatError(f"line {first}: a quote is never closed")
             cells = [cell.strip() for cell in row]
             if any(cells):

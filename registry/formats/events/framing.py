@@ -4,7 +4,7 @@ A record is an 8-byte length, a CRC of the length, the payload, and a CRC of the
 """
 
 import struct
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -51,13 +51,13 @@ class Damage:
         return len(self._notes) >= _REPORTS
 
     def add(self, position: int, cause: str) -> None:
-        if self.is_full:
+        insort(self._notes, (position, cause))  # framing runs ahead of decoding
+        if len(self._notes) > _REPORTS:
+            self._notes.pop()
             self._unlisted += 1
-        else:
-            self._notes.append((position, cause))
 
     def notes(self) -> list[str]:
-        listed = [f"byte {position}: {cause}" for position, cause in sorted(self._notes)]
+        listed = [f"byte {position}: {cause}" for position, cause in self._notes]
         return [*listed, f"{self._unlisted} more places are damaged"] if self._unlisted else listed
 
 
@@ -177,7 +177,7 @@ def is_header(data: bytes) -> bool:
     return len(data) >= HEADER and _masked(crc32c(data[:8])) == _word(data, 8)[0]
 
 
-def at_every_byte(data: bytes | bytearray, dtype: str) -> NDArray[Any]:
+def at_every_byte(data: bytes | NDArray[np.uint8], dtype: str) -> NDArray[Any]:
     """A view whose element n is the value that begins at byte n."""
     count = len(data) - np.dtype(dtype).itemsize + 1
     return np.ndarray((count,), dtype, data, strides=(1,))
@@ -243,12 +243,12 @@ def _all_intact(batch: Batch) -> bool:
     each stored CRC rewritten that way, the CRC of the whole batch is 0 if all are right, and
     otherwise only by the 1 in 2**32 chance that any single check has.
     """
-    copy = bytearray(memoryview(batch.data)[: int(batch.ends[-1]) + 4])
+    copy = np.frombuffer(batch.data, np.uint8, int(batch.ends[-1]) + 4).copy()
     words = at_every_byte(copy, "<u4")
     places = np.concatenate((batch.starts - 4, batch.ends))
     rotated = words[places] - np.uint32(_MASK_DELTA)
     words[places] = (rotated >> 17 | rotated << 15) ^ np.uint32(_ZERO_CRC_WORD)
-    return bool(crc32c(bytes(copy)) == 0)
+    return bool(crc32c(copy) == 0)
 
 
 def _possible_headers(data: bytes) -> list[int]:

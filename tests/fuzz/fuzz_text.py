@@ -1,0 +1,72 @@
+"""Fuzz the text and table readers: `python -m tests.fuzz.fuzz_text -max_total_time=60`.
+
+Needs atheris. The input edits a small valid file. Each reader must raise FormatError or give data
+that JSON can hold.
+"""
+
+import io
+import json
+import sys
+import zipfile
+from contextlib import suppress
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(include=["registry"]):
+    from registry.errors import FormatError
+    from registry.formats.documents import read_json, read_yaml
+    from registry.formats.tables import read_csv, read_json_lines, read_npz
+
+YAML = b"""\
+a: &a {lr: 3e-4, n: 0x1_0, s: !!set {x}, o: !!omap [{k: 1}]}
+b: {<<: [*a], ? [1, 2] : !!float '1', *a : !x y}
+c: !!python/object/apply:m.Dict {args: [!!python/name:m.C ''], dictitems: {k: v}}
+d: !!python/object/apply:collections.OrderedDict [[[k, 1]]]
+e: !!python/object/apply:pathlib.PosixPath [/, "data\\u00e9"]
+f: !!python/object/apply:numpy.scalar [!!python/object/apply:numpy.dtype [f4], !!binary AACAPw==]
+"""
+TOKENS = [*(bytes([b]) for b in b"\n\r\0\t ,;:\"'[]{}#.-e0\\*&!"), b"<<", b"```\n", b"\xc2\xa0"]
+
+
+def as_zip(array):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo("a.npy"), array, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def as_npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+CASES = [
+    (read_json, b'title\n{"a": [1, NaN, "x\\n", {"b": None,}], /* c */ "d": 1e3}'),
+    (read_yaml, YAML),
+    (read_csv, b'#{"t": 1}\nr,l,t\n1.5,2,"1,000"\n,3,n/a\nr,l,t\n2.5,4,5'),
+    (read_csv, b"title\n\nr;l\n1,5;2\n1.000,25;3\n"),
+    (read_json_lines, b'{"a": 1}\n[2]\n{"a": {"b": nan}},\n{"a":'),
+    (read_npz, as_zip(as_npy(np.eye(2)))),
+    (lambda array: read_npz(as_zip(array)), as_npy(np.eye(2))),
+]
+
+
+def check(data):
+    source = atheris.FuzzedDataProvider(data)
+    read, sample = source.PickValueInList(CASES)
+    file = bytearray(sample)
+    while source.remaining_bytes():
+        at = source.ConsumeIntInRange(0, len(file))
+        size = source.ConsumeIntInRange(0, 12)
+        token = source.PickValueInList(TOKENS) if source.ConsumeBool() else None
+        removed = source.PickValueInList([0, 1, size, len(file)])
+        file[at : at + removed] = token or source.ConsumeBytes(size)
+    with suppress(FormatError):
+        json.dumps(read(bytes(file)))
+
+
+if __name__ == "__main__":
+    atheris.Setup(sys.argv, check)
+    atheris.Fuzz()
