@@ -14,4 +14,23 @@ EVENT_RECORD_BYTES = 256 * MIB
 
 # Checkpoints
 PICKLE_BYTES = 64 * MIB
-ZIP_EXPANSION = 200  # times its compressed size that a large member may grow to
+PICKLE_STEPS = 5_000_000  # instructions of a pickle, of which a tensor takes about 35
+ONNX_FIELDS = 1_000_000  # nodes, and the fields of initializers
+MODEL_HEADER_VALUES = 4_000_000  # in a JSON header, where a tensor takes about 8
+ZIP_EXPANSION = 200  # times its size that an archive may grow to, beyond ZIP_ALLOWANCE
+ZIP_ALLOWANCE = 16 * MIB
+ZIP_MEMBERS = 500_000
+MODEL_HEADER_BYTES = 64 * MIB  # a safetensors header, a shard index or a zip directory
+TENSORS = 500_000  # in one model
+TENSOR_RANK = 32
+TENSOR_NAME_LENGTH = 1024
+VIEW_EXPANSION = 64  # times its size that a file's tensors may take to read, beyond VIEW_ALLOWANCE
+VIEW_ALLOWANCE = 256 * MIB
+OPTIMIZER_GROUPS = 20_000
+
+# A checkpoint's other values. Past these, the value is left out and the file is still read.
+VALUE_LIST_ITEMS = 256
+VALUE_MAPPING_ITEMS = 2_000
+VALUE_TEXT_LENGTH = 8_192
+VALUE_NESTING = 24
+VALUE_BYTES = 2 * MIB  # all of them together, roughly as JSON

@@ -1,0 +1,35 @@
+"""Reads checkpoints without a training framework, and without running anything in them."""
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+from registry.errors import FormatError
+from registry.formats.models.values import ModelFile, NotAModel
+
+__all__ = ["ModelFile", "NotAModel", "read_model"]
+
+
+def read_model(
+    stream: BinaryIO,
+    name: str,
+    *,
+    hashing: bool = True,
+    sibling: Callable[[str], BinaryIO] | None = None,
+) -> ModelFile:
+    """Read a torch, TorchScript, safetensors, ONNX or Stable-Baselines3 file, or a shard index.
+
+    `stream` must be seekable, and is left open. `sibling` opens a shard or an external data file
+    by its name relative to this file's folder; what it returns is closed after use. Without
+    `hashing`, only headers and tiny tensors are read.
+
+    Raises NotAModel for an intact file of another kind, and FormatError for a bad one.
+    """
+    # Imported late, so that the types in `values` can be had without numpy.
+    from registry.formats.models.reader import read
+
+    try:
+        return read(stream, name, hashing, sibling)
+    except OSError:
+        raise
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise FormatError(f"the file is damaged ({type(error).__name__}: {error})") from error

@@ -1,0 +1,55 @@
+"""The step of a checkpoint, and the counters that carry over a warm start."""
+
+from typing import Any
+
+from registry.formats.models.plain import whole_number
+from registry.formats.models.tensor import Tensor
+
+# Most telling first. "steps", "total_steps" and "iterations" are as often the planned length.
+_STEP_KEYS = (
+    *("global_step", "global_steps", "_GlobalSteps__global_step", "num_timesteps", "step"),
+    *(
+        "iter",
+        "iteration",
+        "iter_num",
+        "train_step",
+        "training_step",
+        "current_step",
+        "num_updates",
+    ),
+    *("current_iter", "current_iteration", "env_steps", "timestep", "n_iter", "itr", "ss_steps"),
+)
+_STEP_HOLDERS = (
+    *("global_step", "meta", "metadata", "state", "train_state", "trainer_state"),
+    *("training_state", "extra_state"),
+)
+
+
+def find_step(values: dict[str, Any]) -> int | None:
+    for holder in (values, *map(values.get, _STEP_HOLDERS)):
+        if isinstance(holder, dict):
+            for key in _STEP_KEYS:
+                if (step := whole_number(holder.get(key))) is not None:
+                    return step
+    return None
+
+
+def counter_tensors(tensors: dict[str, Tensor]) -> list[tuple[str, Tensor]]:
+    found = []
+    for name, tensor in tensors.items():
+        if tensor.elements != 1:
+            continue
+        if name.endswith("num_batches_tracked"):
+            found.append(("batchnorm", tensor))
+        elif name.endswith(".normalization_steps") and name.startswith("Policy."):
+            found.append(("normalizer", tensor))
+    return found
+
+
+def read_counters(tensors: dict[str, Tensor]) -> dict[str, int]:
+    counters: dict[str, int] = {}
+    for counter, tensor in counter_tensors(tensors):
+        for number in map(whole_number, tensor.numbers()):
+            if number is not None:
+                counters[counter] = max(number, counters.get(counter, 0))
+    return counters

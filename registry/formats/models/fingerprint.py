@@ -1,0 +1,122 @@
+"""From the measures of a model's tensors to its digest, sketch, landmarks and health."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import xxhash
+
+from registry.formats.models import names, sketch
+from registry.formats.models.dtypes import INFINITE, NAN
+from registry.formats.models.measure import Measure
+from registry.formats.models.sketch import Matrix
+from registry.formats.models.tensor import Shape
+from registry.formats.models.values import Landmark
+
+_LANDMARKS = 3  # of each kind
+_FEW_ELEMENTS = 32  # too few for a correlation to mean much
+_FEW_VALUES = 4  # a mask or an identity, not learned weights
+
+
+class Weights:
+    """A model's measured tensors. `exported` says that an ONNX exporter named them."""
+
+    def __init__(self, measures: dict[str, Measure], exported: bool) -> None:
+        self._canonical = names.canonical(measures)
+        self._exported = exported
+        ordered = sorted(measures, key=lambda name: (names.order(self._canonical[name]), name))
+        self._measures = {name: measures[name] for name in ordered}
+        self._matrices = [name for name in ordered if self._is_learned_matrix(name)]
+
+    def digest(self) -> str:
+        lines = sorted(
+            f"{self._canonical[name]!a} {m.dtype} {list(m.shape)} {m.digest.hex()}\n"
+            for name, m in self._measures.items()
+        )
+        return xxhash.xxh3_128_hexdigest("".join(lines).encode("ascii"))
+
+    def finite(self) -> bool:
+        return not any(
+            m.worst == NAN or (m.worst == INFINITE and not self._infinite_by_design(name, m))
+            for name, m in self._measures.items()
+        )
+
+    def landmarks(self, covered: dict[Shape, bool]) -> list[Landmark]:
+        distinct: dict[bytes, str] = {}
+        for name in self._matrices:
+            if self._measures[name].worst != NAN:
+                distinct.setdefault(self._as_trained(name).digest, name)
+        first = list(distinct.values())
+        largest = sorted(first, key=lambda name: -math.prod(self._measures[name].shape))
+        landmarks = []
+        for name in dict.fromkeys(first[:_LANDMARKS] + largest[:_LANDMARKS]):
+            trained = covered.get(self._measures[name].shape)
+            # ML-Agents trains its reward modules with optimizers that it does not save.
+            if name.startswith("Module:"):
+                trained = None
+            digest = self._as_trained(name).digest.hex()
+            landmarks.append(Landmark(name=name, digest=digest, trained=trained))
+        return landmarks
+
+    def sketch(self) -> str | None:
+        if not self._matrices:
+            return None
+        floats = [m for m in self._measures.values() if m.samples]
+        members = {self._as_trained(n).digest for n in self._measures if self._is_member(n)}
+        return sketch.encode(
+            self._sampled(), members, [m.samples for m in floats], {m.dtype for m in floats}
+        )
+
+    def _sampled(self) -> list[Matrix]:
+        """Chosen by shape and order alone, so that related models choose the same matrices."""
+        learned = set(self._matrices)
+        seen: Counter[str] = Counter()
+        ranked = []
+        for name in self._measures:
+            m = self._as_trained(name)
+            if not _is_matrix(m):
+                continue
+            keys = []
+            for text in (f"{names.tail(self._canonical[name])!a} {m.shape}", str(m.shape)):
+                keys.append(xxhash.xxh32_intdigest(f"{text} {seen[text]}".encode("ascii")))
+                seen[text] += 1
+            if name in learned:
+                small = math.prod(m.shape) < _FEW_ELEMENTS
+                helper = names.order(self._canonical[name])[0]
+                ranked.append((small, helper, keys[1], Matrix(keys[0], keys[1], m.samples)))
+        ranked.sort()
+        return [matrix for small, *_, matrix in ranked[: sketch.MATRICES] if small == ranked[0][0]]
+
+    def _as_trained(self, name: str) -> Measure:
+        return self._measures[name].transposed or self._measures[name]
+
+    def _is_computed(self, name: str) -> bool:
+        return self._exported and names.is_generated(name)
+
+    def _is_learned_matrix(self, name: str) -> bool:
+        m = self._as_trained(name)
+        if not (m.varied and _is_matrix(m)) or names.is_table(name):
+            return False
+        # The exporter reorders the gates of recurrent layers, and stacks their directions.
+        if self._is_computed(name) and len(m.shape) == 3 and m.shape[0] <= 2:
+            return False
+        return len(set(memoryview(m.samples).cast("I"))) >= _FEW_VALUES
+
+    def _is_member(self, name: str) -> bool:
+        """Vectors count too: two checkpoints may differ in nothing but a normalizer."""
+        if self._exported and (self._is_computed(name) or "." not in name):
+            return self._is_learned_matrix(name)
+        return self._measures[name].varied
+
+    def _infinite_by_design(self, name: str, m: Measure) -> bool:
+        if names.may_be_infinite(name) or self._is_computed(name):
+            return True
+        if "weight" in name or "running_" in name or (name.endswith("bias") and len(m.shape) < 2):
+            return False
+        # An additive mask by any other name holds nothing but zeros and infinities.
+        samples = np.frombuffer(m.samples, "<f4")
+        return bool(np.all((samples == 0) | np.isinf(samples)))
+
+
+def _is_matrix(m: Measure) -> bool:
+    return bool(m.samples) and len(m.shape) - m.shape.count(1) >= 2

@@ -1,0 +1,63 @@
+"""What the name of a tensor says, whichever wrapper or exporter it came through."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+_WRAPPERS = re.compile(
+    r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
+_CONTAINER_KEYS = ("state_dict.", "model_state_dict.", "model.")
+_GENERATED = re.compile(r"\d+|onnx::.*|_v_\d+|val_\d+|/.*")
+_POLICY = re.compile(r"policy\.|actor\.", re.IGNORECASE)
+_DIGITS = re.compile(r"[0-9]{1,18}")
+_OLD_LEAVES = {"gamma": "weight", "beta": "bias"}
+_TABLE = re.compile(
+    r"(?:^|[._])(?:masks?|pe|pos_encoding|positional_encoding|freqs?|cos|sin|anchors?|grid|tril"
+    r"|cached|window|fb)(?:_[^.]*)?$"
+)
+_UNBOUNDED = re.compile(
+    r"(?:^|[._])(?:masks?|masked|min|max|low|high|lower|upper|bounds?|limits?|best|clip|inf"
+    r"|threshold|alibi)(?:_[^.]*)?$",
+    re.IGNORECASE,
+)
+
+
+def canonical(names: Collection[str]) -> dict[str, str]:
+    """Each name without what DataParallel, torch.compile or an enclosing dict put before it."""
+    bare = [_WRAPPERS.sub("", name) if "mod" in name else name for name in names]
+    while bare:
+        key = next((key for key in _CONTAINER_KEYS if bare[0].startswith(key)), None)
+        if key is None or not all(name.startswith(key) for name in bare):
+            break
+        bare = [name.removeprefix(key) for name in bare]
+    return dict(zip(names, bare, strict=True))
+
+
+@lru_cache(4096)
+def order(name: str) -> tuple[bool, str]:
+    """Sorts numbers by value, and a policy before the networks that only help to train it."""
+    return not _POLICY.match(name), _DIGITS.sub(lambda match: match[0].zfill(18), name)
+
+
+def tail(name: str) -> str:
+    """The end of a name, which stays the same when a model becomes part of another."""
+    parts = [part for part in name.split(".") if part != "base_layer"] or [name]
+    parts[-1] = _OLD_LEAVES.get(parts[-1], parts[-1])
+    numbered = next((at for at, part in enumerate(parts) if part.isdigit()), len(parts) - 1)
+    return ".".join(parts[max(numbered - 1, 0) :])
+
+
+def is_generated(name: str) -> bool:
+    """Whether an ONNX exporter made the name up, as it does for a value that it computed."""
+    return _GENERATED.fullmatch(name) is not None
+
+
+def is_table(name: str) -> bool:
+    """Whether it is a buffer filled by formula, and so equal in unrelated models."""
+    return _TABLE.search(name) is not None
+
+
+def may_be_infinite(name: str) -> bool:
+    """Whether it is a mask, a bound or a running extreme."""
+    return _UNBOUNDED.search(name) is not None

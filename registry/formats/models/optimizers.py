@@ -1,0 +1,126 @@
+"""Parameter groups of torch optimizers, and what their state says of the parameters."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from registry import limits
+from registry.errors import FormatError
+from registry.formats.models.plain import Simplifier, whole_number
+from registry.formats.models.source import Budget
+from registry.formats.models.tensor import Shape, Tensor
+from registry.formats.models.unpickle import Instance, fields
+from registry.formats.models.values import Group
+
+# State that has the shape of its parameter. Other state, such as Adafactor's, may be smaller.
+_FULL_STATE = (
+    *("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum", "ax", "prev"),
+    *("variance", "state1"),
+)
+_NOT_SETTINGS = ("params", "param_names", "name", "lr")
+
+
+@dataclass(slots=True)
+class _Parameter:
+    shape: Shape | None = None  # if known for certain
+    elements: int = 0  # at least
+    has_state: bool = False
+
+
+class Optimizer:
+    """From an optimizer's state dict, or from the attributes of a pickled optimizer."""
+
+    def __init__(self, name: str, saved: dict[Any, Any], budget: Budget) -> None:
+        self.name = name
+        self.steps: list[Any] = []
+        self.groups: list[tuple[dict[Any, Any], list[_Parameter]]] = []
+        state = fields(saved.get("state")) or {}
+        budget.spend(len(saved["param_groups"]))
+        for node in saved["param_groups"]:
+            group = fields(node)
+            if group is None:
+                continue
+            keys = group.get("params")
+            keys = keys if isinstance(keys, list | tuple) else ()
+            budget.spend(len(group) + 4 * len(keys))
+            self.groups.append((group, [self._parameter(key, state, budget) for key in keys]))
+
+    def _parameter(self, key: Any, state: dict[Any, Any], budget: Budget) -> _Parameter:
+        entry = (fields(state.get(key)) if type(key) in (int, str, Tensor) else None) or {}
+        budget.spend(len(entry))
+        if "step" in entry:
+            self.steps.append(entry["step"])
+        tensors = [v for k, v in entry.items() if type(v) is Tensor and k != "step"]
+        for full in (key, *map(entry.get, _FULL_STATE)):
+            if type(full) is Tensor:
+                return _Parameter(full.shape, full.elements, bool(tensors))
+        return _Parameter(None, max((t.elements for t in tensors), default=0), bool(tensors))
+
+
+def is_optimizer(entries: dict[Any, Any]) -> bool:
+    return type(entries.get("param_groups")) in (list, tuple)
+
+
+def describe_groups(optimizers: list[Optimizer]) -> list[Group]:
+    if sum(len(optimizer.groups) for optimizer in optimizers) > limits.OPTIMIZER_GROUPS:
+        raise FormatError(f"the file has more than {limits.OPTIMIZER_GROUPS:,} optimizer groups")
+    simplifier = Simplifier(room=8 * limits.VALUE_BYTES)
+    groups = []
+    for optimizer in optimizers:
+        for position, (group, parameters) in enumerate(optimizer.groups):
+            name, lr = simplifier.value(group.get("name")), simplifier.value(group.get("lr"))
+            elements = sum(parameter.elements for parameter in parameters)
+            countable = 0 < elements < 1 << 63
+            settings = {key: value for key, value in group.items() if key not in _NOT_SETTINGS}
+            groups.append(
+                Group(
+                    optimizer=optimizer.name,
+                    position=position,
+                    name=str(name) if type(name) in (str, int) else None,
+                    lr=float(lr) if type(lr) in (int, float) else None,
+                    parameters=elements if countable else None,
+                    parameters_exact=countable and all(p.shape is not None for p in parameters),
+                    has_state=any(parameter.has_state for parameter in parameters),
+                    settings=simplifier.mapping(settings),
+                )
+            )
+    return groups
+
+
+def largest_step(optimizers: list[Optimizer]) -> int | None:
+    steps = (_number(step) for optimizer in optimizers for step in optimizer.steps)
+    return max((step for step in steps if step is not None), default=None)
+
+
+def _number(step: Any) -> int | None:
+    if type(step) is Tensor:
+        return whole_number(step.numbers()[0]) if len(step.numbers()) == 1 else None
+    return whole_number(Simplifier().value(step) if type(step) is Instance else step)
+
+
+def coverage(optimizers: list[Optimizer], tensors: dict[str, Tensor]) -> dict[Shape, bool]:
+    """For each shape where it is certain, whether the model's tensors of it have state.
+
+    State is keyed by number, not by name, so only shapes connect it with the model.
+    """
+    covered: Counter[Shape | None] = Counter()
+    complete = True
+    for optimizer in optimizers:
+        stateful = [p.shape for _, members in optimizer.groups for p in members if p.has_state]
+        covered.update(stateful)
+        # Plain SGD trains without state, and so does any optimizer before its first step.
+        if not stateful or any(
+            group.get("momentum") == 0 and not any(p.has_state for p in members)
+            for group, members in optimizer.groups
+        ):
+            complete = False
+    if not covered:
+        return {}
+    present = Counter({tensor.view: tensor.shape for tensor in tensors.values()}.values())
+    # State of other shapes is factored or flattened, and may be for any tensor.
+    complete = complete and all(shape in present for shape in covered)
+    return {
+        shape: covered[shape] > 0
+        for shape, count in present.items()
+        if covered[shape] >= count or (complete and not covered[shape])
+    }

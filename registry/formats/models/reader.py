@@ -1,0 +1,273 @@
+"""Tells a file's format by its first bytes, and reads it and its parts in one pass each."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import PureWindowsPath
+from typing import BinaryIO
+
+from registry import limits
+from registry.errors import FormatError
+from registry.formats.models import counters, names, onnx, optimizers, pytorch, safetensors, sb3
+from registry.formats.models.archive import read_directory
+from registry.formats.models.contents import Contents
+from registry.formats.models.fingerprint import Weights
+from registry.formats.models.measure import Measure, measure
+from registry.formats.models.plain import Simplifier
+from registry.formats.models.source import Budget, Region, Scratch, Source
+from registry.formats.models.tensor import Tensor
+from registry.formats.models.unpickle import work_budget
+from registry.formats.models.values import ModelFile, NotAModel, Part
+
+Sibling = Callable[[str], BinaryIO]
+
+_HEAD_BYTES = 1024  # also the most that a Git LFS pointer may have
+_POINTER = re.compile(
+    rb"(?:\xef\xbb\xbf)?version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"
+)
+_OID = re.compile(rb"^oid sha256:([0-9a-f]{64})\r?$", re.MULTILINE)
+_SIZE = re.compile(rb"^size ([0-9]{1,18})\r?$", re.MULTILINE)
+_ZIP_MAGIC = b"PK\x03\x04"
+_FORMATS_BY_ENDING = {
+    ".safetensors": "safetensors",
+    ".safetensors.index.json": "safetensors",
+    ".onnx": "onnx",
+    ".zip": "sb3",
+}
+_LARGEST_TRANSPOSED = 64 * limits.MIB
+
+
+def read(stream: BinaryIO, name: str, hashing: bool, sibling: Sibling | None) -> ModelFile:
+    name = name.lower()
+    source = Source(stream, eager=hashing)
+    with closing(source), closing(Scratch(source.size)) as scratch:
+        if (pointer := _pointer(source)) is not None:
+            result = _blank(_format_by_name(name), pointer)
+            result["pointer"] = True
+            return result
+        reading = _Reading(hashing, sibling)
+        if (
+            name.endswith(".index.json")
+            and _head(source).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
+        ):
+            contents = reading.shards(source, _format_by_name(name))
+            part = reading.sweep(source, {}, [])
+        else:
+            contents = _open(source, name, scratch)
+            part = reading.model(source, contents)
+        return reading.result(contents, part)
+
+
+def _open(source: Source, name: str, scratch: Scratch) -> Contents:
+    head = _head(source)
+    if not head:
+        raise FormatError("the file is empty")
+    if head.startswith(_ZIP_MAGIC):
+        members = read_directory(source, scratch)
+        if (root := pytorch.find_root(members)) is not None:
+            return pytorch.read_zip(members, root, work_budget())
+        if sb3.looks_like_sb3(members):
+            return sb3.read_sb3(members, scratch, work_budget())
+        raise NotAModel("the file is a zip archive, but not from torch or Stable-Baselines3")
+    if head.startswith(b"\x80") and pytorch.LEGACY_MAGIC in head[:32]:
+        return pytorch.read_legacy(source, work_budget())
+    if safetensors.looks_like_safetensors(head):
+        return safetensors.read_safetensors(source)
+    if onnx.looks_like_onnx(head) or (name.endswith(".onnx") and head[0] in b"\x08\x12:B"):
+        try:
+            return onnx.read_onnx(source, scratch)
+        except FormatError:
+            # Three bytes are too few to be sure that it was ever an ONNX file.
+            if name.endswith(".onnx"):
+                raise
+    starts = (_ZIP_MAGIC, b"\x80\x02" + pytorch.LEGACY_MAGIC)
+    if any(start.startswith(head) for start in starts) or (
+        name.endswith(".safetensors") and len(head) <= 8
+    ):
+        raise FormatError("the file is cut off")
+    if not any(head) and name.endswith((".pt", ".pth", ".onnx", ".safetensors")):
+        raise FormatError("the file is damaged: it starts with nothing but zeros")
+    if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+        raise NotAModel("the file is a pickle, but not from torch.save")
+    raise NotAModel("the file is not in a torch, safetensors, ONNX or Stable-Baselines3 format")
+
+
+class _Reading:
+    """Gathers the measures of a model's tensors from the files that hold them."""
+
+    def __init__(self, hashing: bool, sibling: Sibling | None) -> None:
+        self._hashing = hashing
+        self._sibling = sibling
+        self._exported = False
+        self._measures: dict[str, Measure] = {}
+        self._parts: dict[str, Part] = {}
+        self._has_pointer = False
+
+    def model(self, source: Source, contents: Contents) -> Part:
+        self._exported = contents.format == "onnx"
+        inside: dict[str, Tensor] = {}
+        outside: dict[str, dict[str, Tensor]] = {}
+        for name, tensor in contents.tensors.items():
+            if isinstance(tensor.blob, onnx.External):
+                outside.setdefault(_part_name(tensor.blob.location), {})[name] = tensor
+            else:
+                inside[name] = tensor
+        steps = [s for o in contents.optimizers for s in o.steps if isinstance(s, Tensor)]
+        part = self.sweep(source, inside, steps)
+        for location, tensors in outside.items():
+            with self._part(location) as data:
+                if data is not None:
+                    for blob in (tensor.blob for tensor in tensors.values()):
+                        assert isinstance(blob, onnx.External)
+                        blob.region = Region(data, blob.position, blob.size)
+                    self._parts[location] = self.sweep(data, tensors, [])
+        return part
+
+    def shards(self, index: Source, format: str) -> Contents:
+        shards, metadata = safetensors.read_index(index)
+        contents = Contents(format, root=metadata)
+        for location, listed in sorted(shards.items()):
+            location = _part_name(location)
+            if location in self._parts:
+                raise FormatError(f"the index spells the shard {location} in two ways")
+            with self._part(location) as source:
+                if source is None:
+                    continue
+                with closing(Scratch(source.size)) as scratch:
+                    shard = _open(source, "", scratch)
+                    if shard.format not in ("torch", "safetensors"):
+                        raise FormatError("the file is not in a torch or safetensors format")
+                    if lacking := [name for name in listed if name not in shard.tensors]:
+                        raise FormatError(f"the tensor {lacking[0][:100]!r} is missing")
+                    tensors = {name: shard.tensors[name] for name in listed}
+                    self._parts[location] = self.sweep(source, tensors, [])
+                contents.format = shard.format
+                for name, tensor in tensors.items():
+                    contents.add(name, tensor)
+        if self._has_pointer:
+            contents.tensors.clear()
+        return contents
+
+    def sweep(self, source: Source, tensors: dict[str, Tensor], tiny: list[Tensor]) -> Part:
+        """Hash a file, and on the way measure `tensors` and load the counters and `tiny`."""
+        wanted: list[tuple[str | None, Tensor]] = [(None, tensor) for tensor in tiny]
+        wanted += [(None, tensor) for _, tensor in counters.counter_tensors(tensors)]
+        budget = Budget(
+            limits.VIEW_ALLOWANCE + limits.VIEW_EXPANSION * source.size,
+            f"the tensors are views that take more than {limits.VIEW_EXPANSION} times "
+            "the file's size to read",
+        )
+        if self._hashing:
+            budget.spend(sum({tensor.view: tensor.size for tensor in tensors.values()}.values()))
+            wanted += tensors.items()
+            source.start_hashing()
+        known: dict[tuple[object, ...], Measure] = {}
+        for name, tensor in sorted(wanted, key=lambda pair: pair[1].position):
+            if name is None:
+                tensor.numbers()
+                continue
+            view = tensor.view
+            if view not in known:
+                known[view] = measure(tensor, budget)
+                if self._exported and _was_transposed(name, tensor):
+                    known[view].transposed = measure(tensor.transposed(), budget)
+            self._measures[name] = known[view]
+        return Part(size=source.size, sha256=source.finish_hashing() if self._hashing else None)
+
+    def result(self, contents: Contents, part: Part) -> ModelFile:
+        tensors = contents.tensors
+        result = _blank(contents.format, part)
+        result["pointer"] = self._has_pointer
+        result["parts"] = self._parts
+        result["tensors"] = [(name, t.dtype.name, list(t.shape)) for name, t in tensors.items()]
+        result["groups"] = optimizers.describe_groups(contents.optimizers)
+        result["values"] = Simplifier(contents.omit).mapping(contents.root)
+        result["step"] = counters.find_step(result["values"])
+        if self._has_pointer:
+            return result
+        result["counters"] = counters.read_counters(tensors)
+        if (step := optimizers.largest_step(contents.optimizers)) is not None:
+            result["counters"]["adam"] = step
+        if self._measures:
+            weights = Weights(self._measures, self._exported)
+            result["digest"] = weights.digest()
+            result["finite"] = weights.finite()
+            result["sketch"] = weights.sketch()
+            result["landmarks"] = weights.landmarks(
+                optimizers.coverage(contents.optimizers, tensors)
+            )
+        return result
+
+    @contextmanager
+    def _part(self, location: str) -> Iterator[Source | None]:
+        """Open a file beside this one; None if it is a Git LFS pointer."""
+        if self._sibling is None:
+            raise FormatError(f"the weights are in another file, {location}, that is not at hand")
+        try:
+            stream = self._sibling(location)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise FormatError(f"its part {location} is missing") from error
+        try:
+            with closing(stream), closing(Source(stream, eager=self._hashing)) as source:
+                if (pointer := _pointer(source)) is not None:
+                    self._parts[location] = pointer
+                    self._has_pointer = True
+                yield source if pointer is None else None
+        except FormatError as error:
+            raise FormatError(f"in its part {location}, {error}") from error
+
+
+def _was_transposed(name: str, tensor: Tensor) -> bool:
+    """torch's exporter stores a Linear layer's weight transposed, and renamed, for MatMul."""
+    return (
+        names.is_generated(name)
+        and len(tensor.shape) == 2
+        and tensor.dtype.is_float
+        and tensor.size <= _LARGEST_TRANSPOSED
+    )
+
+
+def _part_name(location: str) -> str:
+    """Checked by the rules of Windows, which take in those of the other systems."""
+    path = PureWindowsPath(location[: limits.TENSOR_NAME_LENGTH])
+    if path.anchor or ":" in location or any(part.rstrip(". ") == "" for part in path.parts):
+        raise FormatError(f"the part {location[:100]!r} lies outside the model's folder")
+    if not path.parts or len(location) > limits.TENSOR_NAME_LENGTH or not location.isprintable():
+        raise FormatError(f"{location[:100]!r} is not the name of a file")
+    return path.as_posix()
+
+
+def _head(source: Source) -> bytes:
+    return bytes(source.read(0, min(source.size, _HEAD_BYTES)))
+
+
+def _pointer(source: Source) -> Part | None:
+    if source.size > _HEAD_BYTES or not _POINTER.match(head := _head(source)):
+        return None
+    oid, size = _OID.search(head), _SIZE.search(head)
+    if oid is None or size is None:
+        raise FormatError("the Git LFS pointer is cut off or damaged")
+    return Part(size=int(size[1]), sha256=oid[1].decode("ascii"))
+
+
+def _format_by_name(name: str) -> str:
+    return next((kind for end, kind in _FORMATS_BY_ENDING.items() if name.endswith(end)), "torch")
+
+
+def _blank(format: str, part: Part) -> ModelFile:
+    return ModelFile(
+        format=format,
+        size=part["size"],
+        sha256=part["sha256"],
+        pointer=False,
+        parts={},
+        tensors=[],
+        groups=[],
+        values={},
+        step=None,
+        counters={},
+        digest=None,
+        finite=None,
+        sketch=None,
+        landmarks=[],
+    )

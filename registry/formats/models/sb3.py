@@ -1,0 +1,55 @@
+"""Stable-Baselines3 archives: settings as JSON beside several torch files."""
+
+from registry import limits
+from registry.errors import FormatError
+from registry.formats.models import pytorch
+from registry.formats.models.archive import Member, read_directory
+from registry.formats.models.contents import Contents
+from registry.formats.models.safetensors import parse_json
+from registry.formats.models.source import Budget, Scratch
+
+_TEXTS = ("system_info.txt", "_stable_baselines3_version")
+_VARIABLES = ("pytorch_variables", "tensors")  # loose tensors, such as SAC's entropy coefficient
+
+
+def looks_like_sb3(members: dict[str, Member]) -> bool:
+    return "policy.pth" in members and any(name in members for name in ("data", *_TEXTS))
+
+
+def read_sb3(members: dict[str, Member], scratch: Scratch, budget: Budget) -> Contents:
+    values = parse_json(members["data"], "the member 'data'") if "data" in members else {}
+    if not isinstance(values, dict):
+        raise FormatError("the member 'data' is not a JSON object")
+    for name in _TEXTS:
+        if name in members:
+            text = members[name].read_all(limits.MIB).decode("utf-8", "replace")
+            values[name.removesuffix(".txt")] = text.strip()
+    contents = Contents("sb3", root=values)
+    for name, member in members.items():
+        stem = name.removesuffix(".pth")
+        if stem == name or "/" in name:
+            continue
+        try:
+            inner = _read_torch(member, scratch, budget)
+        except FormatError as error:
+            raise FormatError(f"in {name}, {error}") from error
+        if stem in _VARIABLES:
+            values["pytorch_variables"] = inner.root
+            continue
+        for key, tensor in inner.tensors.items():
+            contents.add(key if stem == "policy" else f"{stem}.{key}", tensor)
+        for optimizer in inner.optimizers:
+            optimizer.name = stem if len(inner.optimizers) == 1 else f"{stem}.{optimizer.name}"
+            contents.optimizers.append(optimizer)
+    return contents
+
+
+def _read_torch(member: Member, scratch: Scratch, budget: Budget) -> Contents:
+    if pytorch.LEGACY_MAGIC in bytes(member.read(0, min(32, member.size))):
+        return pytorch.read_legacy(member, budget)
+    members = read_directory(member, scratch)
+    budget.spend(len(members))
+    root = pytorch.find_root(members)
+    if root is None:
+        raise FormatError("there is no data.pkl")
+    return pytorch.read_zip(members, root, budget)
