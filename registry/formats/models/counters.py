@@ -8,16 +8,9 @@ from registry.formats.models.tensor import Tensor
 # Most telling first. "steps", "total_steps" and "iterations" are as often the planned length.
 _STEP_KEYS = (
     *("global_step", "global_steps", "_GlobalSteps__global_step", "num_timesteps", "step"),
-    *(
-        "iter",
-        "iteration",
-        "iter_num",
-        "train_step",
-        "training_step",
-        "current_step",
-        "num_updates",
-    ),
-    *("current_iter", "current_iteration", "env_steps", "timestep", "n_iter", "itr", "ss_steps"),
+    *("iter", "iteration", "iter_num", "train_step", "training_step", "current_step"),
+    *("num_updates", "current_iter", "current_iteration", "env_steps", "timestep", "n_iter"),
+    *("itr", "ss_steps"),
 )
 _STEP_HOLDERS = (
     *("global_step", "meta", "metadata", "state", "train_state", "trainer_state"),

@@ -48,8 +48,9 @@ class Optimizer:
     def _parameter(self, key: Any, state: dict[Any, Any], budget: Budget) -> _Parameter:
         entry = (fields(state.get(key)) if type(key) in (int, str, Tensor) else None) or {}
         budget.spend(len(entry))
-        if "step" in entry:
-            self.steps.append(entry["step"])
+        step = entry.get("step")
+        if step is not None and (type(step) is not Tensor or step.elements == 1):
+            self.steps.append(step)
         tensors = [v for k, v in entry.items() if type(v) is Tensor and k != "step"]
         for full in (key, *map(entry.get, _FULL_STATE)):
             if type(full) is Tensor:
@@ -94,7 +95,7 @@ def largest_step(optimizers: list[Optimizer]) -> int | None:
 
 def _number(step: Any) -> int | None:
     if type(step) is Tensor:
-        return whole_number(step.numbers()[0]) if len(step.numbers()) == 1 else None
+        return whole_number(step.numbers()[0]) if step.numbers() else None
     return whole_number(Simplifier().value(step) if type(step) is Instance else step)
 
 

@@ -74,6 +74,7 @@ class _Loader:
         self, find: Callable[[str, DType, int], Blob], budget: Budget, big_endian: bool = False
     ) -> None:
         self._find = find
+        self._budget = budget
         self._big_endian = big_endian
         builders = {
             "torch._utils._rebuild_tensor": self._tensor,
@@ -110,6 +111,7 @@ class _Loader:
         storage, offset, shape, strides = args[0], args[1], sizes(args[2]), sizes(args[3])
         if type(storage) is not _Typed or type(offset) is not int or len(shape) != len(strides):
             raise TypeError("not a tensor")
+        self._budget.spend(8 + 2 * len(shape))
         dtype = dtype or storage.dtype
         blob = storage.blob
         if dtype.name in _PACKED:  # the shape counts values, of which several share a byte

@@ -39,7 +39,7 @@ _LARGEST_TRANSPOSED = 64 * limits.MIB
 
 def read(stream: BinaryIO, name: str, hashing: bool, sibling: Sibling | None) -> ModelFile:
     name = name.lower()
-    source = Source(stream, eager=hashing)
+    source = Source(stream, hashing=hashing)
     with closing(source), closing(Scratch(source.size)) as scratch:
         if (pointer := _pointer(source)) is not None:
             result = _blank(_format_by_name(name), pointer)
@@ -160,7 +160,7 @@ class _Reading:
         if self._hashing:
             budget.spend(sum({tensor.view: tensor.size for tensor in tensors.values()}.values()))
             wanted += tensors.items()
-            source.start_hashing()
+        source.read_in_order()
         known: dict[tuple[object, ...], Measure] = {}
         for name, tensor in sorted(wanted, key=lambda pair: pair[1].position):
             if name is None:
@@ -172,7 +172,7 @@ class _Reading:
                 if self._exported and _was_transposed(name, tensor):
                     known[view].transposed = measure(tensor.transposed(), budget)
             self._measures[name] = known[view]
-        return Part(size=source.size, sha256=source.finish_hashing() if self._hashing else None)
+        return Part(size=source.size, sha256=source.sha256())
 
     def result(self, contents: Contents, part: Part) -> ModelFile:
         tensors = contents.tensors
@@ -208,7 +208,7 @@ class _Reading:
         except (FileNotFoundError, NotADirectoryError) as error:
             raise FormatError(f"its part {location} is missing") from error
         try:
-            with closing(stream), closing(Source(stream, eager=self._hashing)) as source:
+            with closing(stream), closing(Source(stream, hashing=self._hashing)) as source:
                 if (pointer := _pointer(source)) is not None:
                     self._parts[location] = pointer
                     self._has_pointer = True

@@ -13,7 +13,10 @@ from registry.errors import FormatError
 
 CHUNK = 4 * limits.MIB
 _READAHEAD = 64 * 1024
-_CHUNKS_IN_FLIGHT = 3
+_BLOCKS_IN_FLIGHT = 4
+# Few blocks, because the hashing thread must wait for the GIL after each; and growing, so that
+# each is read while the one before is hashed.
+_HEAD_START = (2 * limits.MIB, 6 * limits.MIB, 24 * limits.MIB)
 
 
 class Budget:
@@ -43,81 +46,87 @@ class Blob(Protocol):
 
 
 class Source:
-    """A seekable stream.
+    """A seekable stream, which a second thread hashes if `hashing` is set.
 
-    Between `start_hashing` and `finish_hashing`, a read ahead of the last one also takes in the
-    gap, and a second thread hashes all of it. Reading tensors in file order thus costs one pass.
+    The start of the file is hashed while its headers are parsed. After `read_in_order`, a read
+    further on also takes in the gap, so that reading tensors in file order costs one pass.
     """
 
     position = 0
 
-    def __init__(self, stream: IO[bytes], *, eager: bool = False) -> None:
+    def __init__(self, stream: IO[bytes], *, hashing: bool) -> None:
         self._stream = stream
         stream.seek(0, io.SEEK_END)
         self.size = stream.tell()
         self._start = 0
         self._buffer = memoryview(b"")
-        self._hash = hashlib.sha256()
+        self._hash = hashlib.sha256() if hashing else None
         self._hashed = 0
+        self._in_order = False
+        self._window: deque[tuple[int, memoryview]] = deque()  # the blocks just before `_hashed`
         self._thread: ThreadPoolExecutor | None = None
         self._pending: deque[Future[None]] = deque()
-        if eager and self.size <= CHUNK:
-            self._buffer = self._fetch(0, self.size)
+        if hashing and self.size <= CHUNK:
+            self._hash_next(self.size)
+        elif hashing:
+            self._thread = ThreadPoolExecutor(1, thread_name_prefix="sha256")
+            for count in _HEAD_START:
+                self._hash_next(count)
 
     def read(self, offset: int, count: int) -> memoryview:
         at = offset - self._start
         if at >= 0 and at + count <= len(self._buffer):
             return self._buffer[at : at + count]
-        if offset < 0 or offset + count > self.size:
+        end = offset + count
+        if offset < 0 or end > self.size:
             raise FormatError("the file is cut off")
-        if self._thread is not None:
-            if offset < self._start:
-                return self._fetch(offset, count)
-            self._hash_up_to(offset)
-            kept = self._buffer[offset - self._start :]
-            fresh = self._hash_next(max(count - len(kept), _READAHEAD))
-            self._buffer = memoryview(b"".join((kept, fresh))) if kept else fresh
-        else:
-            self._buffer = self._fetch(offset, min(max(count, _READAHEAD), self.size - offset))
+        while self._in_order and self._hashed < end:
+            while self._window and self._window[0][0] + len(self._window[0][1]) <= offset:
+                self._window.popleft()
+            self._hash_next(min(CHUNK, max(end - self._hashed, CHUNK // 2)))
+        if self._window and self._window[0][0] <= offset < end <= self._hashed:
+            pieces = []
+            for start, block in self._window:
+                if start < end and offset < start + len(block):
+                    pieces.append(block[max(offset - start, 0) : end - start])
+                    self._start, self._buffer = start, block
+            return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
+        self._buffer = self._fetch(offset, min(max(count, _READAHEAD), self.size - offset))
         self._start = offset
         return self._buffer[:count]
 
-    def start_hashing(self) -> None:
-        if len(self._buffer) == self.size:
-            self._hash.update(self._buffer)
-            self._hashed = self.size
-        else:
-            self._start, self._buffer = 0, memoryview(b"")
-            self._thread = ThreadPoolExecutor(1, thread_name_prefix="sha256")
+    def read_in_order(self) -> None:
+        self._in_order = self._hash is not None
 
-    def finish_hashing(self) -> str:
-        self._hash_up_to(self.size)
-        self._join()
+    def sha256(self) -> str | None:
+        """Hash what is left of the file."""
+        if self._hash is None:
+            return None
+        while self._hashed < self.size:
+            self._window.clear()
+            self._hash_next(CHUNK)
+        while self._pending:
+            self._pending.popleft().result()
         return self._hash.hexdigest()
 
     def close(self) -> None:
         """Let go of the thread and the buffers. The stream stays open."""
-        self._join()
+        if self._thread is not None:
+            self._thread.shutdown(cancel_futures=True)
+        self._window.clear()
         self._start, self._buffer = 0, memoryview(b"")
 
-    def _join(self) -> None:
-        if self._thread is not None:
-            self._thread.shutdown()
-            self._thread = None
-
-    def _hash_up_to(self, offset: int) -> None:
-        while self._hashed < offset:
-            self._start = self._hashed
-            self._buffer = self._hash_next(min(CHUNK, offset - self._hashed))
-
-    def _hash_next(self, count: int) -> memoryview:
-        assert self._thread is not None
-        data = self._fetch(self._hashed, min(count, self.size - self._hashed))
-        self._hashed += len(data)
-        self._pending.append(self._thread.submit(self._hash.update, data))
-        while len(self._pending) > (_CHUNKS_IN_FLIGHT if count <= CHUNK else 0):
+    def _hash_next(self, count: int) -> None:
+        assert self._hash is not None
+        block = self._fetch(self._hashed, min(count, self.size - self._hashed))
+        self._window.append((self._hashed, block))
+        self._hashed += len(block)
+        if self._thread is None:
+            self._hash.update(block)
+            return
+        self._pending.append(self._thread.submit(self._hash.update, block))
+        if len(self._pending) > _BLOCKS_IN_FLIGHT:
             self._pending.popleft().result()
-        return data
 
     def _fetch(self, offset: int, count: int) -> memoryview:
         self._stream.seek(offset)

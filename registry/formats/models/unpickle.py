@@ -7,7 +7,7 @@ few bytes that ask for a memo of gigabytes, or for the hash of a tuple nested a 
 import codecs
 import struct
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, AnyStr, NamedTuple
 
 from registry import limits
 from registry.errors import FormatError
@@ -50,6 +50,7 @@ _U1, _F8 = struct.Struct("B"), struct.Struct(">d")
 _NUMBERS = {ord("M"): _U2, ord("J"): _I4, ord("G"): _F8}
 _CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False}
 _LONGEST_INTEGER = 64  # bytes; random generators keep 16
+_LONGEST_KEY = 4096
 _SEQUENCES = frozenset(
     f"{module}.{name}"
     for module in ("builtins", "__builtin__")
@@ -159,11 +160,11 @@ class Decoder:
                 elif op == 0x7D:  # EMPTY_DICT
                     push({})
                 elif op == 0x73:  # SETITEM
-                    _set_items(stack[-3], stack[-2:])
+                    _set_items(stack[-3], stack[-2:], self._budget)
                     del stack[-2:]
                 elif op == 0x75:  # SETITEMS
                     items = _since_mark(stack, marks)
-                    _set_items(stack[-1], items)
+                    _set_items(stack[-1], items, self._budget)
                 elif op in _NUMBERS:
                     push(_NUMBERS[op].unpack_from(data, at)[0])
                     at += _NUMBERS[op].size
@@ -195,7 +196,7 @@ class Decoder:
             if args and type(args[0]) is list:
                 self._budget.spend(len(args[0]))
                 for key, value in args[0]:
-                    mapping[_key(key)] = value
+                    mapping[_key(key, self._budget)] = value
             return mapping
         if name in _SEQUENCES and len(args) == 1 and type(args[0]) in (list, tuple):
             return args[0]
@@ -225,13 +226,13 @@ class Decoder:
         elif op in b"ci":  # GLOBAL, INST
             module, at = _line(data, at)
             name, at = _line(data, at)
-            function = _global(_text(module), _text(name))
+            function = _global(_text(module), _text(name), self._budget)
             made = op == ord("i")
             stack.append(
                 self.call(function, tuple(_since_mark(stack, marks))) if made else function
             )
         elif op == 0x93:  # STACK_GLOBAL
-            stack[-2:] = [_global(stack[-2], stack[-1])]
+            stack[-2:] = [_global(stack[-2], stack[-1], self._budget)]
         elif op == ord("a"):  # APPEND
             item = stack.pop()
             _extend(stack[-1], [item])
@@ -249,7 +250,7 @@ class Decoder:
         elif op == ord("d"):  # DICT
             items = _since_mark(stack, marks)
             stack.append({})
-            _set_items(stack[-1], items)
+            _set_items(stack[-1], items, self._budget)
         elif op == ord("o"):  # OBJ
             function, *args = _since_mark(stack, marks)
             stack.append(self.call(function, tuple(args)))
@@ -300,10 +301,10 @@ def _line(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at:end], end + 1
 
 
-def _global(module: Any, name: Any) -> Global:
+def _global(module: Any, name: Any, budget: Budget) -> Global:
     if type(module) is not str or type(name) is not str:
         raise TypeError("a global is named by text")
-    return Global(f"{module[:100]}.{name[:100]}")
+    return Global(_charged(f"{module[:100]}.{name[:100]}", budget))
 
 
 def _since_mark(stack: list[Any], marks: list[int]) -> list[Any]:
@@ -321,28 +322,36 @@ def _extend(target: Any, items: list[Any]) -> None:
     target.extend(items)
 
 
-def _set_items(target: Any, items: list[Any]) -> None:
+def _set_items(target: Any, items: list[Any], budget: Budget) -> None:
     if type(target) is Instance:
         target.entries = target = target.entries or {}
     if not isinstance(target, dict):
         raise TypeError("not a mapping")
     for at in range(0, len(items), 2):
         key = items[at]
-        target[key if type(key) is str and len(key) < 4096 else _key(key)] = items[at + 1]
+        if type(key) is not str or len(key) > _LONGEST_KEY:
+            key = _key(key, budget)
+        target[key] = items[at + 1]
 
 
-def _key(key: Any) -> Any:
+def _key(key: Any, budget: Budget) -> Any:
     """A key that is cheap to hash and to compare, and cannot be made to collide with many."""
     kind = type(key)
     if kind in (str, bytes):
-        return key[:4096]
+        return _charged(key[:_LONGEST_KEY], budget)
     if kind is int and not -(1 << 63) <= key < 1 << 63:
-        return hex(key)
+        return _charged(hex(key), budget)
     if kind in (tuple, list):
         if len(key) <= 8 and all(_is_short(item) for item in key):
-            return str(tuple(key))
+            return _charged(str(tuple(key)), budget)
         return Instance("builtins.tuple", (key,))
     return key
+
+
+def _charged(text: AnyStr, budget: Budget) -> AnyStr:
+    """Text made from memoised values costs a few instructions, however long it is."""
+    budget.spend(len(text) // 8)
+    return text
 
 
 def _is_short(item: Any) -> bool:
