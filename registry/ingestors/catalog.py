@@ -4,7 +4,11 @@ from functools import cache
 
 from registry.ingestors.folder import Ingestor
 from registry.ingestors.generic import Generic
+from registry.ingestors.huggingface import HuggingFace
+from registry.ingestors.lightning import Lightning
 from registry.ingestors.mlagents import MLAgents
+from registry.ingestors.rsl_rl import RslRl
+from registry.ingestors.sb3 import StableBaselines3
 from registry.ingestors.study import Study
 
 ENTRY_POINT_GROUP = "registry.ingestors"
@@ -24,7 +28,15 @@ def failures() -> dict[str, str]:
 def _load() -> tuple[dict[str, Ingestor], dict[str, str]]:
     from importlib.metadata import entry_points
 
-    built_in: list[Ingestor] = [MLAgents(), Study(), Generic()]
+    built_in: list[Ingestor] = [
+        MLAgents(),
+        HuggingFace(),
+        RslRl(),
+        Lightning(),
+        StableBaselines3(),
+        Study(),
+        Generic(),
+    ]
     own = {ingestor.name: ingestor for ingestor in built_in}
     plugins: dict[str, Ingestor] = {}
     failed: dict[str, str] = {}

@@ -9,7 +9,14 @@ from registry.ingestors import configs, layout
 from registry.ingestors.fields import mapping, real, whole
 from registry.ingestors.files import Model, RunFiles
 from registry.ingestors.folder import Folder
-from registry.ingestors.launches import Start, event_starts, first_curve, metric_key, note_resumes
+from registry.ingestors.launches import (
+    Start,
+    event_starts,
+    first_curve,
+    marks,
+    metric_key,
+    note_resumes,
+)
 from registry.ingestors.saves import Save, gather, read_models, stated_step, stem
 from registry.ingestors.tabular import add_tables, read_tables
 from registry.records import Behavior, Direction, Reference, Run
@@ -75,7 +82,7 @@ def read_any(files: RunFiles) -> tuple[Run, list[Save]]:
     run = Run(
         framework="torch" if saves or not starts else "tensorboard",
         behaviors=[behavior],
-        marks=[log.mark() for start in starts for log in start.logs],
+        marks=marks(starts),
     )
     return run, saves
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from registry.ingestors import layout
 from registry.ingestors.files import EventLog, RunFiles
-from registry.records import Launch
+from registry.records import Launch, Mark
 
 #: Seconds within which the processes and writers of one start open their files.
 _TOGETHER = 60
@@ -30,16 +30,28 @@ class Start:
     logs: list[EventLog] = field(default_factory=list)
     #: The first and the highest step of each curve.
     steps: dict[str, tuple[int, int]] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def interval(self, name: str) -> float | None:
+        """The mean number of steps between the points of a curve."""
+        first, last = self.steps[name]
+        return (last - first) / max(self.counts[name] - 1, 1) if last > first else None
 
     def add(self, log: EventLog, *, trains: bool) -> None:
         launch = self.launch
-        new = {tag: span for tag, span in log.steps.items() if tag not in self.steps}
+        # Points that go over the same steps again are another rank's, or of other weights.
+        new = {
+            tag: span
+            for tag, span in log.steps.items()
+            if tag not in self.steps or span[0] > self.steps[tag][1]
+        }
         launch.curves += [curve for curve in log.curves if curve.name in new]
         launch.settings |= log.hparams
         launch.ended_at = max(filter(None, (launch.ended_at, log.ended_at)), default=None)
         self.logs.append(log)
-        self.steps |= new
         for tag, (first, last) in new.items():
+            self.steps[tag] = self.steps.get(tag, (first,))[0], last
+            self.counts[tag] = self.counts.get(tag, 0) + log.counts[tag]
             if trains and counts_steps(tag):
                 self.cover(first, last)
 
@@ -88,6 +100,7 @@ def _with_split(log: EventLog) -> EventLog:
     return replace(
         log,
         steps={named(tag): span for tag, span in log.steps.items()},
+        counts={named(tag): count for tag, count in log.counts.items()},
         curves=[replace(curve, name=named(curve.name)) for curve in log.curves],
     )
 
@@ -100,6 +113,10 @@ def note_resumes(starts: list[Start]) -> None:
             logged[0].first_logged_step or 0
         ):
             launch.resumed = True
+
+
+def marks(starts: list[Start]) -> list[Mark]:
+    return [log.mark() for start in starts for log in start.logs]
 
 
 def first_curve(starts: list[Start], wanted: Iterable[str]) -> str | None:

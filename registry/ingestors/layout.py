@@ -138,9 +138,9 @@ def _is_part(folder: Folder, also: Callable[[Folder], bool]) -> bool:
     if is_one_save(name):
         return "trainer_state.json" not in folder.files and not _anywhere(folder, has_events)
     if name in _SETTINGS or SPLIT.fullmatch(name):
-        fits = not _anywhere(folder, has_models)
+        fits = not holds_models(folder)
     else:
-        fits = bool(_SAVES.fullmatch(name) or _LOGS.fullmatch(name))
+        fits = is_saves(name) or bool(_LOGS.fullmatch(name))
     if not fits or any(top in folder.files for top in _TOP_FILES):
         return False
     if any(top in folder.folders for top in _TOP_FOLDERS):
@@ -150,19 +150,43 @@ def _is_part(folder: Folder, also: Callable[[Folder], bool]) -> bool:
     )
 
 
-def parts(folder: Folder, also: Callable[[Folder], bool] = lambda child: False) -> list[str]:
-    """The subfolders that hold this folder's checkpoints, logs or settings, were it a run.
+def _nothing_else(folder: Folder) -> bool:
+    return False
 
-    `also` accepts further ones, at any depth. A folder of runs has no parts, unless it has a
-    config of its own: its `models` or `logs` is then likelier one more run.
+
+def all_parts(folder: Folder, also: Callable[[Folder], bool] = _nothing_else) -> list[str]:
+    """The subfolders that hold a run's checkpoints, logs or settings.
+
+    `also` accepts further ones, at any depth.
     """
-    found = [name for name, child in folder.folders.items() if _is_part(child, also)]
-    if TRACKER in folder.folders:
-        found.append(TRACKER)
+    return [n for n, child in folder.folders.items() if n == TRACKER or _is_part(child, also)]
+
+
+def parts(folder: Folder, also: Callable[[Folder], bool] = _nothing_else) -> list[str]:
+    """`all_parts` for a folder that may be no run, but a folder of runs.
+
+    That has no parts, unless it has a config: its `models` or `logs` is likelier one more run.
+    """
+    found = all_parts(folder, also)
     if not found or has_config(folder):
         return found
     others = (child for name, child in folder.folders.items() if name not in found)
-    return [] if any(map(holds_results, others)) else found
+    return [] if any(map(_is_other_run, others)) else found
+
+
+def _is_other_run(folder: Folder) -> bool:
+    if folder.name == "runs" or _LOGS.fullmatch(folder.name.lower()):
+        return holds_models(folder)
+    return holds_results(folder)
+
+
+def holds_models(folder: Folder) -> bool:
+    return _anywhere(folder, has_models)
+
+
+def is_saves(name: str) -> bool:
+    """Whether a folder is named like `checkpoints` or `final_model`."""
+    return bool(_SAVES.fullmatch(name.lower()))
 
 
 def has_config(folder: Folder) -> bool:

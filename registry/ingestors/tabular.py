@@ -248,7 +248,7 @@ def add_series(starts: list[Start], series: Series, *, extends: bool = True) -> 
             launch.curves.remove(earlier)
             steps, values, dated = [*earlier.steps, *steps], [*earlier.values, *values], None
         launch.curves.append(Curve(name=name, steps=steps, values=values, times=dated))
-        start.steps[name] = steps[0], max(steps)
+        start.steps[name], start.counts[name] = (steps[0], max(steps)), len(steps)
         if extends and counts_steps(name) and not name.startswith("test"):
             start.cover(min(steps), max(steps))
         if times and not start.logs:

@@ -1,0 +1,141 @@
+"""`trainer_state.json`: the step, the best checkpoint and the log so far."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from registry.errors import FormatError
+from registry.formats.documents import read_json
+from registry.ingestors.fields import mapping, path_parts, real, sequence, whole, words
+from registry.ingestors.tabular import Series
+from registry.records import Direction
+
+STATE = "trainer_state.json"
+NUMBERED = re.compile(r"checkpoint-(\d{1,18})")
+#: Logged once, when training has ended.
+SUMMARY = "train_runtime"
+
+
+class Summary(TypedDict):
+    """All but the log, which every checkpoint repeats."""
+
+    step: int
+    digest: str | None
+
+
+def _document(data: bytes) -> tuple[dict[str, Any], int, list[dict[str, Any]]]:
+    document = mapping(read_json(data))
+    step = whole(document.get("global_step"))
+    if step is None:
+        raise FormatError("it has no global_step, so it is not a trainer's state")
+    entries = []
+    for entry in map(mapping, sequence(document.get("log_history"))):
+        if (at := whole(entry.get("step"))) is not None:
+            numbers = {k: number for k, v in entry.items() if (number := real(v)) is not None}
+            entries.append(numbers | {"step": at})
+    return document, step, entries
+
+
+def parse_summary(data: bytes) -> Summary:
+    _, step, entries = _document(data)
+    return Summary(step=step, digest=State(step=step, entries=entries).digests([step]).get(step))
+
+
+def parse_state(data: bytes) -> dict[str, Any]:
+    document, step, entries = _document(data)
+    best = path_parts(words(document.get("best_model_checkpoint")) or "")
+    numbered = NUMBERED.fullmatch(best[-1]) if best else None
+    return {
+        "step": step,
+        "entries": entries,
+        "max_steps": whole(document.get("max_steps")),
+        "save_steps": whole(document.get("save_steps")),
+        "best_step": int(numbered[1]) if numbered else None,
+        "best_metric": real(document.get("best_metric")),
+    }
+
+
+def logged_name(key: str) -> str:
+    """A metric's name as the Trainer writes it to TensorBoard: `eval_loss` is `eval/loss`."""
+    split, _, rest = key.partition("_")
+    return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{key}"
+
+
+@dataclass(slots=True, kw_only=True)
+class State:
+    step: int | None = None
+    entries: list[dict[str, Any]] = field(default_factory=list)
+    max_steps: int | None = None
+    save_steps: int | None = None
+    best_step: int | None = None
+    best_metric: float | None = None
+
+    @property
+    def ended(self) -> bool:
+        return any(SUMMARY in entry and entry["step"] == self.step for entry in self.entries)
+
+    @property
+    def training(self) -> list[dict[str, Any]]:
+        """Without the closing summary and later evaluations, which may be of other weights."""
+        closing = (
+            n
+            for n, entry in enumerate(self.entries)
+            if SUMMARY in entry and entry["step"] == self.step
+        )
+        return self.entries[: next(closing, None)]
+
+    def evaluated_steps(self) -> list[int]:
+        return [e["step"] for e in self.training if any(key.startswith("eval_") for key in e)]
+
+    def digests(self, steps: Iterable[int]) -> dict[int, str]:
+        """A digest of the log up to each of the steps by which something was logged."""
+        running, found, done = hashlib.sha256(), {}, 0
+        entries = self.training
+        for step in sorted(set(steps)):
+            while done < len(entries) and entries[done]["step"] <= step:
+                running.update(json.dumps(entries[done], sort_keys=True).encode())
+                done += 1
+            if done:
+                found[step] = running.hexdigest()[:32]
+        return found
+
+    def values(self, key: str) -> dict[int, float]:
+        return {e["step"]: e[key] for e in self.training if isinstance(e.get(key), float)}
+
+    def series(self) -> list[Series]:
+        found: dict[str, Series] = {}
+        for entry in self.entries:
+            for key, value in entry.items():
+                if key != "step" and isinstance(value, float):
+                    name = logged_name(key)
+                    series = found.setdefault(
+                        name, Series(name=name, steps=[], values=[], times=[])
+                    )
+                    series["steps"].append(entry["step"])
+                    series["values"].append(value)
+                    series["times"].append(None)
+        return list(found.values())
+
+    def ranking(self, arguments: dict[str, Any]) -> tuple[str | None, Direction | None]:
+        """The metric that ranks checkpoints, and its direction as the Trainer was told."""
+        if name := words(arguments.get("metric_for_best_model")):
+            greater = arguments.get("greater_is_better")
+            greater = not name.endswith("loss") if greater is None else greater
+            return f"eval_{name.removeprefix('eval_')}", "max" if greater else "min"
+        at_best = [entry for entry in self.training if entry["step"] == self.best_step]
+        names = {
+            key
+            for entry in at_best
+            for key, value in entry.items()
+            if key.startswith("eval_") and value == self.best_metric
+        }
+        if len(names) == 1:
+            name = names.pop()
+            low, high = (pick(self.values(name).values()) for pick in (min, max))
+            if low == high or self.best_metric not in (low, high):
+                return name, None
+            return name, "max" if self.best_metric == high else "min"
+        return ("eval_loss", "min") if self.values("eval_loss") else (None, None)

@@ -1,0 +1,286 @@
+"""One output folder: its launches, its settings, and what it says of its parent."""
+
+import json
+from typing import Any
+
+from registry.ingestors import configs
+from registry.ingestors.fields import mapping, path_parts, whole, words
+from registry.ingestors.files import EventLog, RunFiles
+from registry.ingestors.huggingface.checkpoints import CheckpointReader, by_folder
+from registry.ingestors.huggingface.state import (
+    STATE,
+    SUMMARY,
+    State,
+    logged_name,
+    parse_state,
+    parse_summary,
+)
+from registry.ingestors.launches import Start, event_starts, marks
+from registry.ingestors.layout import base_name
+from registry.ingestors.tabular import add_series
+from registry.records import Behavior, History, Launch, Origin, Reference, Run, Status
+
+ARGUMENTS, ADAPTER, _CONFIG = "training_args.bin", "adapter_config.json", "config.json"
+#: The state of the process, and tables with a row for each class.
+_NOT_SETTINGS = ("distributed_state", "deepspeed_plugin", "id2label", "label2id")
+
+
+def _trains(log: EventLog) -> bool:
+    """`evaluate` after training opens an event file of its own."""
+    return any(tag.startswith("train/") and tag != "train/epoch" for tag in log.steps) or any(
+        tag.startswith("args") for tag in log.texts
+    )
+
+
+def _tidy(settings: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if not k.startswith("_") and k not in _NOT_SETTINGS}
+
+
+def _logged(start: Start, tag: str) -> dict[str, Any]:
+    for log in start.logs:
+        try:
+            return mapping(json.loads(log.texts.get(f"{tag}/text_summary") or log.texts[tag]))
+        except (KeyError, TypeError, ValueError, RecursionError):
+            continue
+    return {}
+
+
+class TrainingReader:
+    def __init__(self, files: RunFiles) -> None:
+        self._files = files
+        self._starts = event_starts(files, trains=_trains)
+        self._logged = [s for s in self._starts if s.launch.first_logged_step is not None]
+        self._summaries = {
+            folder: summary
+            for folder in by_folder(files)
+            if (summary := files.read(folder + STATE, parse_summary)) is not None
+        }
+        self._reach = self._reach_after_restart()
+        steps = {folder: summary["step"] for folder, summary in self._summaries.items()}
+        own = [f for f, step in steps.items() if self._reach is None or step <= self._reach]
+        #: The folders that hold a state of this training, newest first.
+        self._newest = sorted(own, key=lambda folder: (-steps[folder], folder))
+        read = files.read(self._newest[0] + STATE, parse_state) if self._newest else None
+        self._state = State(**read or {})
+        self._saves = CheckpointReader(files, self._summaries)
+        self._arguments_path, self._arguments = self._document(ARGUMENTS)
+        if self._starts:
+            self._arguments = self._arguments | _logged(self._starts[-1], "args")
+
+    def read(self) -> Run:
+        config_path, config = self._document(_CONFIG)
+        adapter_path, adapter = self._document(ADAPTER)
+        config = config or (_logged(self._starts[-1], "model_config") if self._starts else {})
+        sections = {"model": _tidy(config)} if config else {}
+        sections |= {"adapter": _tidy(adapter)} if adapter else {}
+        settings = _tidy(self._arguments) | sections
+        for start in self._starts:
+            if arguments := _logged(start, "args"):
+                start.launch.settings = _tidy(arguments) | sections
+        self._mark_strays()
+        origin = self._origin()
+        if not self._logged:
+            self._add_curves(settings)
+        status, end = self._ending()
+        behavior = Behavior(
+            settings=settings, launches=[start.launch for start in self._starts], origin=origin
+        )
+        self._add_checkpoints(behavior, end)
+        behavior.references = self._references(origin, config_path, config, adapter_path, adapter)
+        versions = {
+            "transformers": config.get("transformers_version"),
+            "peft": adapter.get("peft_version"),
+        }
+        return Run(
+            framework="peft" if adapter_path else "hf_trainer",
+            behaviors=[behavior],
+            status=status,
+            exited=status == "finished",
+            versions={name: text for name, value in versions.items() if (text := words(value))},
+            marks=marks(self._starts),
+        )
+
+    def _document(self, name: str) -> tuple[str, dict[str, Any]]:
+        """The newest readable copy of a file that each checkpoint has."""
+        files = self._files
+        paths = [folder + name for folder in self._newest if folder + name in files]
+        paths += sorted((path for path in files.paths if base_name(path) == name), key=len)
+        for path in paths:
+            read = (
+                files.model(path).values if name == ARGUMENTS else configs.read_config(files, path)
+            )
+            if read:
+                return path, read
+        return (paths[0] if paths else ""), {}
+
+    def _reach_after_restart(self) -> int | None:
+        """If training was begun again from step 0, the highest step that it can have saved."""
+        reach = None
+        for start in self._logged[1:]:
+            arguments, launch = _logged(start, "args"), start.launch
+            every = whole(arguments.get("logging_steps"))
+            if every is None or arguments.get("logging_strategy") != "steps":
+                return None
+            if reach is not None or (launch.first_logged_step or 0) <= every:
+                ended = logged_name(SUMMARY) in start.steps
+                reach = (launch.last_step or 0) + (0 if ended else every - 1)
+        return reach
+
+    def _mark_strays(self) -> None:
+        if self._reach is None:
+            return
+        digests = self._state.digests(summary["step"] for summary in self._summaries.values())
+        for folder, save in self._saves.saved.items():
+            step, summary = save.checkpoint.step or 0, self._summaries.get(folder)
+            differs = summary is not None and summary["digest"] != digests.get(step)
+            save.checkpoint.is_stray = step > self._reach or differs
+
+    def _save_interval(self) -> int | None:
+        every = self._state.save_steps or whole(self._arguments.get("save_steps"))
+        return (
+            every
+            if every and every > 0 and self._arguments.get("save_strategy") == "steps"
+            else None
+        )
+
+    def _first_own_step(self, start: Start) -> int:
+        """An evaluation on start is logged at the step that was loaded."""
+        first = start.launch.first_logged_step or 0
+        return first + 1 if _logged(start, "args").get("eval_on_start") else first
+
+    def _window(self, start: Start) -> tuple[int, int] | None:
+        """The steps at which a launch can have begun: after what was logged before it."""
+        first, arguments = self._first_own_step(start), _logged(start, "args")
+        earlier = [entry["step"] for entry in self._state.training if entry["step"] < first]
+        every = whole(arguments.get("logging_steps"))
+        if every and arguments.get("logging_strategy") == "steps":
+            earlier.append((first - 1) // every * every)
+        elif not self._state.training:
+            return None
+        low = max(earlier, default=0)
+        if low <= 0:
+            return 0, 0
+        saves = self._save_interval()
+        saved = range(low + -low % saves, first, saves) if saves else range(0)
+        # The last step of a training is saved too, whatever the interval.
+        return (low, low) if len(saved) == 1 and saved[0] == low else (low, first - 1)
+
+    def _origin(self) -> Origin:
+        origin, state = Origin(), self._state
+        on_disk = [c.step for c in self._saves.checkpoints() if c.step and not c.is_stray]
+        for start in self._logged:
+            if (window := self._window(start)) is not None:
+                start.launch.resumed = window[0] > 0
+                start.launch.start_step = window[0] if window[0] == window[1] else None
+                inherited = window[0] > 0 and all(step > window[1] for step in on_disk)
+                if start is self._logged[0] and inherited and self._reach is None:
+                    origin.resumed_between = window
+        steps = [*state.evaluated_steps(), *on_disk]
+        if every := self._save_interval():
+            steps += [entry["step"] for entry in state.training if entry["step"] % every == 0]
+        first = self._first_own_step(self._logged[0]) if self._logged else None
+        for step, digest in state.digests(s for s in steps if 0 < s <= (state.step or 0)).items():
+            if first is not None:
+                own: bool | None = step >= first
+            else:
+                own = True if on_disk and step >= on_disk[0] else None
+            origin.history.append(History(step=step, digest=digest, own=own))
+        return origin
+
+    def _add_curves(self, settings: dict[str, Any]) -> None:
+        """Without event files, the state's log is all there is, and it shows no restarts."""
+        entries = self._state.training
+        if not entries:
+            return
+        if not self._starts:
+            [digest] = self._state.digests([entries[0]["step"]]).values()
+            self._starts.append(Start(Launch(key=f"{STATE} {digest}", settings=settings)))
+        for series in self._state.series():
+            add_series(self._starts[-1:], series)
+        launch = self._starts[-1].launch
+        launch.last_step = max(launch.last_step or 0, self._state.step or 0)
+
+    def _ending(self) -> tuple[Status, int | None]:
+        """How training ended, and at which step if it finished."""
+        state, last = self._state, self._starts[-1] if self._starts else None
+        if last is not None and logged_name(SUMMARY) in last.steps:
+            return "finished", last.steps[logged_name(SUMMARY)][1]
+        has_log = last is not None and bool(last.logs)
+        logged = last.launch.last_step if last is not None and has_log else None
+        done = state.ended or 0 < (state.max_steps or 0) <= (state.step or 0)
+        # A later launch may have gone on from a training that had finished.
+        if done and (logged or 0) <= (state.step or 0):
+            return "finished", state.step
+        return ("stopped" if has_log else "unknown"), None
+
+    def _add_checkpoints(self, behavior: Behavior, end: int | None) -> None:
+        state, saves, arguments = self._state, self._saves, self._arguments
+        exported = end
+        if end is not None and arguments.get("load_best_model_at_end"):
+            exported = state.best_step if state.step == end else None
+        saves.add_exports(exported if arguments else None)
+        every, evaluated = self._save_interval(), set(state.evaluated_steps())
+        by_epoch = arguments.get("save_strategy") == "epoch" and "epoch" in (
+            arguments.get("eval_strategy"),
+            arguments.get("evaluation_strategy"),
+        )
+        for entry in behavior.origin.history:
+            was_saved = by_epoch or (every is not None and entry.step % every == 0)
+            if entry.own and was_saved and entry.step in evaluated:
+                saves.at(entry.step)
+        if state.best_step is not None:
+            saves.at(state.best_step).declared_best = True
+        name, direction = state.ranking(arguments)
+        scores = state.values(name) if name else {}
+        if state.best_step is not None and state.best_metric is not None:
+            scores.setdefault(state.best_step, state.best_metric)
+        behavior.checkpoints = saves.checkpoints()
+        for checkpoint in behavior.checkpoints:
+            if checkpoint.step is None or checkpoint.is_stray:
+                continue
+            checkpoint.is_final = checkpoint.step == end
+            if checkpoint.step in scores:
+                checkpoint.score, checkpoint.score_name = scores[checkpoint.step], name
+                checkpoint.score_direction = direction
+        if name is not None:
+            behavior.score_curve, behavior.score_direction = logged_name(name), direction
+
+    def _references(
+        self,
+        origin: Origin,
+        config_path: str,
+        config: dict[str, Any],
+        adapter_path: str,
+        adapter: dict[str, Any],
+    ) -> list[Reference]:
+        references = []
+        if base := words(adapter.get("base_model_name_or_path")):
+            references.append(_model_reference(base, adapter_path, "base_model_name_or_path"))
+            references[0].kind = "adapter"
+        for start in self._logged:
+            for reference in self._named(start.logs[0].path, _logged(start, "args")):
+                if reference.continues:
+                    reference.launch, reference.at = start.launch.key, start.launch.started_at
+                references.append(reference)
+        references += self._named(self._arguments_path, self._arguments)
+        resumed = origin.resumed_between or any(reference.continues for reference in references)
+        loaded = words(config.get("_name_or_path"))
+        if loaded and config_path and not base and not resumed:
+            references.append(_model_reference(loaded, config_path, "_name_or_path"))
+            # A model that took only its architecture from there records the same name.
+            references[-1].certain = False
+        return configs.distinct([r for r in references if not self._is_own(r.text)])
+
+    def _named(self, source: str, arguments: dict[str, Any]) -> list[Reference]:
+        return configs.named_parents(self._files, source, arguments) if source else []
+
+    def _is_own(self, written: str) -> bool:
+        """Resuming from its own folder is an ordinary resume."""
+        output = path_parts(words(self._arguments.get("output_dir")) or "")
+        parts = path_parts(written)
+        return bool(output) and output in (parts, parts[:-1])
+
+
+def _model_reference(text: str, source: str, reason: str) -> Reference:
+    external = configs.is_hub_name(text) or "models--" in text
+    return Reference(text=text, source=source, reason=reason, maybe_external=external)

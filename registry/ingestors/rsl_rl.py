@@ -1,0 +1,163 @@
+"""rsl_rl, in the layouts of Isaac Lab (`params/agent.yaml`) and legged_gym (often no config)."""
+
+import re
+from collections.abc import Collection
+from typing import Any, BinaryIO
+
+from registry.ingestors import configs, layout
+from registry.ingestors.fields import flag, mapping, path_parts, whole, words
+from registry.ingestors.files import Model, RunFiles
+from registry.ingestors.folder import Folder
+from registry.ingestors.launches import Start, event_starts, first_curve, marks
+from registry.ingestors.saves import gather, read_models, stated_step
+from registry.records import Behavior, Launch, Reference, Run, Status
+
+_AGENT = "params/agent.yaml"
+_NUMBERED = re.compile(r"model_(\d{1,18})\.pt")
+_REWARDS = ("Train/mean_reward", "Training/mean_reward")
+_ANY_RUN, _ANY_FILE = ".*", r"model_.*\.pt"
+
+
+def _probe_agent(stream: BinaryIO) -> str | None:
+    return "yes" if b"num_steps_per_env" in stream.read(65536).replace(b"\0", b"") else None
+
+
+def _probe_checkpoint(stream: BinaryIO) -> str | None:
+    head = stream.read(256 * 1024)
+    keys = (b"optimizer_state_dict", b"\0\0\0iter", b"\0\0\0infos")
+    return "yes" if all(key in head for key in keys) else None
+
+
+class RslRl:
+    name = "rsl_rl"
+
+    def claim(self, folder: Folder) -> Collection[str] | None:
+        params = folder.folders.get("params")
+        if params and "agent.yaml" in params.files and params.peek("agent.yaml", _probe_agent):
+            return layout.all_parts(folder)
+        # More than one is tried, in case the first is damaged.
+        numbered = sorted(filter(_NUMBERED.fullmatch, folder.files))[:3]
+        if any(folder.peek(name, _probe_checkpoint) for name in numbered):
+            return layout.parts(folder)
+        return None
+
+    def read(self, files: RunFiles) -> Run:
+        starts = event_starts(files)
+        saves = gather(read_models(files, layout.own_paths(files.paths)), _step)
+        found = configs.find_configs(files)
+        if _AGENT in found:
+            found = {_AGENT: found[_AGENT]} | found
+        source, runner = _runner_settings(found)
+        settings = configs.merged(found)
+        behavior = Behavior(
+            trainer=words(mapping(settings.get("algorithm")).get("class_name"))
+            or words(runner.get("algorithm_class_name")),
+            settings=settings,
+            launches=[start.launch for start in starts],
+            checkpoints=[save.checkpoint for save in saves],
+            score_curve=first_curve(starts, _REWARDS),
+            score_direction="max",
+        )
+        for start in starts:
+            _note_start(start)
+        if starts:
+            starts[-1].launch.settings = settings
+        _note_parent(behavior, starts, source, runner)
+        status = _status(behavior, whole(runner.get("max_iterations")))
+        return Run(
+            framework=self.name,
+            behaviors=[behavior],
+            status=status,
+            exited=status == "finished",
+            marks=marks(starts),
+        )
+
+
+def _step(model: Model) -> int | None:
+    """The name comes first: version 1 leaves `iter` at the launch's first iteration."""
+    numbered = _NUMBERED.fullmatch(model.file.path)
+    return int(numbered[1]) if numbered else stated_step(model)
+
+
+def _runner_settings(found: dict[str, dict[str, Any]]) -> tuple[str, dict[str, Any]]:
+    for path, config in found.items():
+        for holder in (config, mapping(config.get("train_cfg"))):
+            for section in (holder, mapping(holder.get("runner"))):
+                if "max_iterations" in section or "load_run" in section:
+                    return path, section
+    return "", {}
+
+
+def _loaded_steps(start: Start) -> tuple[int, ...]:
+    """Version 3 repeats the iteration that it loaded, and version 6 goes on with the next."""
+    first = start.launch.first_logged_step
+    if not first:
+        return ()
+    if "Loss/value_function" in start.steps:
+        return (first,)
+    return (first - 1,) if "Optimizer/learning_rate" in start.steps else (first - 1, first)
+
+
+def _note_start(start: Start) -> None:
+    launch, steps = start.launch, _loaded_steps(start)
+    if launch.first_logged_step is not None:
+        launch.resumed = bool(steps)
+        launch.start_step = None if len(steps) > 1 else max(steps, default=0)
+
+
+def _note_parent(
+    behavior: Behavior, starts: list[Start], source: str, runner: dict[str, Any]
+) -> None:
+    resume = flag(runner.get("resume"))
+    # Isaac Lab loads the teacher of a distillation from the same two settings.
+    if resume or (behavior.trainer == "Distillation" and "load_run" in runner):
+        reference = _reference(source, runner)
+        if starts:
+            launch = starts[-1].launch
+            reference.launch, reference.at = launch.key, launch.started_at
+            reference.steps = _loaded_steps(starts[-1])
+        if resume and not (starts and starts[-1].launch.resumed is False):
+            reference.kind, reference.continues = "resumed", True
+        behavior.references.append(reference)
+    elif starts and (steps := _loaded_steps(starts[0])):
+        saved = [c.step for c in behavior.checkpoints if c.step is not None]
+        if min(saved, default=steps[-1]) >= steps[-1]:
+            behavior.origin.resumed_between = steps[0], steps[-1]
+    else:
+        behavior.origin.cold = resume is False and len(starts) <= 1
+
+
+def _reference(source: str, runner: dict[str, Any]) -> Reference:
+    run = words(runner.get("load_run")) or _ANY_RUN
+    if "load_checkpoint" in runner or "checkpoint" not in runner:
+        reason = "resume, load_run and load_checkpoint"
+        file = words(runner.get("load_checkpoint")) or _ANY_FILE
+        patterns = run, file
+    else:
+        # legged_gym takes a folder's name and a number, with -1 for the latest.
+        reason = "resume, load_run and checkpoint"
+        number = whole(runner["checkpoint"])
+        file = _ANY_FILE if number in (None, -1) else f"model_{number}.pt"
+        run = _ANY_RUN if run == "-1" else run
+        patterns = run if run == _ANY_RUN else f"{re.escape(run)}$", file
+    if "/" in file:
+        return Reference(text=file, source=source, reason=reason)
+    reference = Reference(text=f"{run}/{file}", source=source, reason=reason)
+    if "/" in run:
+        reference.path = reference.text if _NUMBERED.fullmatch(file) else "/".join(path_parts(run))
+    else:
+        reference.sibling = True
+        reference.run_pattern, reference.file_pattern = patterns
+    return reference
+
+
+def _status(behavior: Behavior, iterations: int | None) -> Status:
+    """`max_iterations` counts from where the launch began, and the last one is always saved."""
+    launch: Launch | None = behavior.launches[-1] if behavior.launches else None
+    if launch is None or launch.first_logged_step is None or iterations is None:
+        return "unknown"
+    goal = launch.first_logged_step + iterations - 1
+    final = [c for c in behavior.checkpoints if c.step in (goal, goal + 1)]
+    if final:
+        final[-1].is_final = True
+    return "finished" if final or (launch.last_step or 0) >= goal else "stopped"
