@@ -199,6 +199,11 @@ def test_a_module_that_a_pickle_names_is_not_imported(tmp_path, monkeypatch):
     assert "planted" not in sys.modules
 
 
+def test_half_a_surrogate_pair_in_a_pickle_is_replaced():
+    data = write.torch_zip({"name": write.Raw(b"Va\\ud800\n")})
+    assert read(data)["values"] == {"name": "a?"}
+
+
 def test_values_that_are_cyclic_or_too_large_are_left_out():
     cycle = {"kept": 1}
     cycle["self"] = cycle

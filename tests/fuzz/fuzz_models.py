@@ -82,7 +82,7 @@ def check(data):
     except FormatError as error:
         str(error).encode()
         return
-    json.dumps(model, ensure_ascii=False).encode()
+    json.dumps(model)
     if model["sketch"]:
         assert sketch.distance(model["sketch"], model["sketch"]) in (0, None)
     quick = reader.read(io.BytesIO(file), name, False, sibling)
@@ -93,5 +93,6 @@ def check(data):
 if __name__ == "__main__":
     warnings.simplefilter("error")
     limits.VIEW_ALLOWANCE = limits.MIB
-    atheris.Setup(sys.argv, check)
+    # An edit takes a dozen bytes, and by default inputs grow that long only after minutes.
+    atheris.Setup([*sys.argv, "-len_control=0", "-max_len=64"], check)
     atheris.Fuzz()

@@ -4,7 +4,6 @@ A `pickle.Unpickler` with its own `find_class` would be safe from running code, 
 few bytes that ask for a memo of gigabytes, or for the hash of a tuple nested a million deep.
 """
 
-import codecs
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any, AnyStr, NamedTuple
@@ -62,6 +61,11 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8", "replace")
 
 
+def _escaped_text(data: bytes) -> str:
+    """An escape can spell half a surrogate pair, which could be neither printed nor stored."""
+    return _text(data.decode("raw-unicode-escape").encode("utf-8", "replace"))
+
+
 def _old_text(data: bytes) -> str:
     """Python 2 wrote text and bytes alike. Latin-1 keeps the bytes recoverable."""
     return data.decode("latin-1")
@@ -87,7 +91,7 @@ _LINES: dict[int, Callable[[bytes], Any]] = {
     ord("I"): lambda line: line == b"01" if line in (b"00", b"01") else int(line),
     ord("L"): lambda line: int(line.removesuffix(b"L")),
     ord("F"): float,
-    ord("V"): lambda line: codecs.decode(line, "raw-unicode-escape"),
+    ord("V"): _escaped_text,
     ord("S"): lambda line: _old_text(line[1:-1]),
 }
 
