@@ -37,6 +37,8 @@ class Curve:
     times: "Numbers | None" = None
     #: How many points of this curve precede these, because an earlier ingest stored them.
     start: int = 0
+    #: Tells apart the files of one launch that log the same metric.
+    source: str = ""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -69,7 +69,6 @@ def upgrade() -> None:
         "_roots",
         required("location", TEXT),
         required("scanned_at", DOUBLE),
-        required("last_run_id", INTEGER),
         sa.PrimaryKeyConstraint("location", name=op.f("pk_roots")),
     )
     op.create_table(
@@ -225,12 +224,11 @@ def upgrade() -> None:
         required("mark", TEXT),
         optional("made_at", DOUBLE),
         optional("run_name", TEXT),
-        required("native", BOOLEAN),
         sa.ForeignKeyConstraint(["run_id"], ["_runs.run_id"], name=op.f("fk_marks_run_id")),
         sa.PrimaryKeyConstraint("run_id", "mark", name=op.f("pk_marks")),
         sqlite_with_rowid=False,
     )
-    op.create_index("ix_marks_mark_native", "_marks", ["mark", "native"])
+    op.create_index("ix_marks_mark", "_marks", ["mark"])
     op.create_table(
         "_memories",
         required("run_id", INTEGER),
@@ -261,6 +259,7 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("ix_places_leaf_location", "_places", ["leaf", "location"])
+    op.create_index("ix_places_location", "_places", ["location"])
     op.create_table(
         "_problems",
         required("location", TEXT),
@@ -386,6 +385,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "behavior", "digest", name=op.f("pk_history")),
         sqlite_with_rowid=False,
     )
+    op.create_index("ix_history_digest", "_history", ["digest"])
     op.create_table(
         "_landmarks",
         required("weights", TEXT),
@@ -398,6 +398,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("weights", "digest", name=op.f("pk_landmarks")),
         sqlite_with_rowid=False,
     )
+    op.create_index("ix_landmarks_digest", "_landmarks", ["digest"])
     op.create_table(
         "_launches",
         required("launch_id", INTEGER),
@@ -654,6 +655,7 @@ def upgrade() -> None:
         required("run_id", INTEGER),
         required("launch_id", INTEGER),
         required("name", TEXT),
+        required("source", TEXT),
         required("points", INTEGER),
         required("checksum", INTEGER),
         optional("first_step", INTEGER),
@@ -672,7 +674,7 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(["run_id"], ["_runs.run_id"], name=op.f("fk_series_run_id")),
         sa.PrimaryKeyConstraint("series_id", name=op.f("pk_series")),
-        sa.UniqueConstraint("launch_id", "name", name=op.f("uq_series_launch_id_name")),
+        sa.UniqueConstraint("launch_id", "name", "source", name=op.f("uq_series_launch_id_name_source")),
     )
     op.create_index("ix_series_run_id_name", "_series", ["run_id", "name"])
     op.create_table(

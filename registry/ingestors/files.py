@@ -51,6 +51,8 @@ class EventLog:
     steps: dict[str, tuple[int, int]]
     #: Only the points that no earlier ingest has stored.
     curves: list[Curve]
+    #: How many points each scalar tag has, over the whole file.
+    counts: dict[str, int] = field(default_factory=dict)
 
     def mark(self) -> Mark:
         return Mark(key=self.key, at=self.started_at)
@@ -287,12 +289,18 @@ class RunFiles:
             if read.first_record is None:
                 raise FormatError("cut off inside its first record")
             tags = dict(known["tags"])
+            source = hashlib.sha256(ascii(path.rpartition("/")[2]).encode()).hexdigest()[:8]
             for tag, new in read.scalars.items():
                 count, first, last = tags.get(tag, (0, int(new.steps[0]), int(new.steps[0])))
                 tags[tag] = (count + len(new.steps), first, max(last, int(new.steps.max())))
                 curves.append(
                     Curve(
-                        name=tag, steps=new.steps, values=new.values, times=new.times, start=count
+                        name=tag,
+                        steps=new.steps,
+                        values=new.values,
+                        times=new.times,
+                        start=count,
+                        source=source,
                     )
                 )
             texts = {tag: t for tag, t in read.texts.items() if len(t) <= _LONGEST_TEXT}
@@ -324,6 +332,7 @@ class RunFiles:
             hparams=known["hparams"],
             steps={tag: (first, last) for tag, (_, first, last) in known["tags"].items()},
             curves=curves,
+            counts={tag: count for tag, (count, _, _) in known["tags"].items()},
         )
 
 

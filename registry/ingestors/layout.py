@@ -64,7 +64,7 @@ def surely_model(name: str) -> bool:
     name = name.lower()
     if name.startswith("._") or is_companion(name):
         return False
-    if name.endswith(_MODEL_ENDINGS + _INDEX_ENDINGS):
+    if name.endswith((*_MODEL_ENDINGS, *_INDEX_ENDINGS, "_steps.zip", "best_model.zip")):
         return True
     return name.endswith((".pth", ".bin")) and names_model(name)
 

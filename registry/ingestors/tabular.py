@@ -27,6 +27,9 @@ _TIME_COLUMNS = ("timestamp", "wall_time", "walltime", "time", "datetime")
 _NAME_COLUMNS = ("metric", "name", "tag", "key")
 _LOG_NAME = re.compile(r"(.*[_.-])?(metrics?|logs?|progress|history|scalars|loss(es)?)([_.-].*)?")
 _MENTIONS_STEP = re.compile(rb"step|iter|epoch", re.IGNORECASE)
+_HAS_STEP_COLUMN = re.compile(
+    rb'(.*[,;\t{])? *"?(global_step|step|iteration|epoch)("\s*:|"? *[,;\t])', re.IGNORECASE
+)
 _EVALUATION = re.compile(r"val|test")
 _CSV, _LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _LINES_BY_NAME = ("log.txt", "log.json", "metrics.json", "scalars.json", "result.json")
@@ -65,7 +68,7 @@ def parse_lines_log(data: bytes) -> Table | None:
 
 
 def _parse_possible_log(data: bytes) -> Table | None:
-    """None for a table of something else, in whatever state it is."""
+    """None for a table of something else, damaged or not."""
     head = data[:4096].replace(b"\0", b"")
     if not _MENTIONS_STEP.search(head):
         return None
@@ -73,6 +76,8 @@ def _parse_possible_log(data: bytes) -> Table | None:
         is_json = head.lstrip(b"\xef\xbb\xbf\xff\xfe \r\n").startswith((b"{", b"["))
         table = parse_lines_log(data) if is_json else parse_csv_log(data)
     except FormatError:
+        if _HAS_STEP_COLUMN.match(head):
+            raise
         return None
     is_curve = table and any(len(set(s["steps"])) > 1 for s in _all_series(table))
     return table if is_curve else None

@@ -76,6 +76,12 @@ def clear_errors(address: Address) -> Iterator[None]:
         raise DatabaseError(f"Cannot use the database {address}: {reason}") from cause
 
 
+def is_about_values(error: DatabaseError) -> bool:
+    """Whether the database is well, and only refused what it was given."""
+    kinds = {kind.__name__ for kind in type(error.__cause__).__mro__}
+    return not kinds.isdisjoint({"IntegrityError", "DataError", "ProgramLimitExceeded"})
+
+
 class Database:
     """Safe to share between threads. Nothing is opened or created before the first use."""
 
@@ -127,8 +133,17 @@ class Database:
             session = Session(connection)
             if not session.postgres:
                 run_patiently(session.driver, "BEGIN IMMEDIATE")
-            elif repeatable:
-                session.execute("SET LOCAL synchronous_commit = off")
+            else:
+                # A plan made while the tables were small would outlive that during an ingest.
+                lazy = "; SET LOCAL synchronous_commit = off" if repeatable else ""
+                session.driver.execute(f"SET LOCAL enable_seqscan = off{lazy}", prepare=False)
             session.begin_writing()
             yield session
             session.finish_writing()
+
+    def analyze(self) -> None:
+        """After a bulk load, PostgreSQL plans badly until it has looked at the tables."""
+        if self.address.path is None:
+            with clear_errors(self.address), self.open().begin() as connection:
+                tables = "_runs, _behaviors, _launches, _series, _checkpoints, _params, _edges"
+                connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {tables}")

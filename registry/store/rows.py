@@ -12,6 +12,16 @@ _KINDS = "kind IN ('initialized', 'resumed', 'copied', 'adapter')"
 _DIRECTIONS = "score_direction IN ('max', 'min')"
 
 
+class Stale:
+    """What is still to be derived for a run. It is stored, so a killed ingest loses none of it."""
+
+    NOTHING = 0
+    CHANGED = 1  # runs that may depend on it have to be told, and then:
+    EDGES = 2
+    DESCENT = 3
+    FINDINGS = 4
+
+
 @table("_counters", "only_row", checks={"one_row": "only_row = 1"})
 class CountersRow:
     """The last id of each kind. Writers lock this row, so ids rise in the order of commits."""
@@ -63,7 +73,7 @@ class RunRow:
     lead_behavior: str = ""  # the one that speaks for the run where there is one row a run
     signature: str | None = None  # of its files' names, sizes and stamps; None to read it again
     content_key: str | None = None  # identifies a run without marks
-    stale: int = 1  # 1: it changed; 2: a relative did; 0: its edges and findings are current
+    stale: int = Stale.CHANGED
 
 
 @table("_memories", "run_id", references=_RUN)
@@ -74,16 +84,15 @@ class MemoryRow:
     memory: bytes
 
 
-@table("_marks", "run_id mark", references=_RUN, indexes=["mark native"], clustered=True)
+@table("_marks", "run_id mark", references=_RUN, indexes=["mark"], clustered=True)
 class MarkRow:
     run_id: int
     mark: str
     made_at: float | None
     run_name: str | None
-    native: bool  # this folder has been seen under `run_name`, so the mark was not copied in
 
 
-@table("_places", "run_id location", references=_RUN, indexes=["leaf location"], clustered=True)
+@table("_places", "run_id location", references=_RUN, indexes=["leaf location", "location"], clustered=True)
 class PlaceRow:
     """Where a run is or was: seen by an ingest, or, with no `since`, claimed by its files."""
 
@@ -172,7 +181,7 @@ class LaunchParamRow:
     "_series",
     "series_id",
     references={**_RUN, "launch_id": "_launches"},
-    unique=["launch_id name"],
+    unique=["launch_id name source"],
     indexes=["run_id name"],
 )
 class SeriesRow:
@@ -182,6 +191,7 @@ class SeriesRow:
     run_id: int
     launch_id: int
     name: str
+    source: str = ""
     points: int = 0
     checksum: int = 0  # CRC-32 of the points so far: tells a longer log from another log
     first_step: int | None = None
@@ -238,7 +248,13 @@ class WeightsRow:
     sketch: str | None
 
 
-@table("_landmarks", "weights digest", references={"weights": "_weights"}, clustered=True)
+@table(
+    "_landmarks",
+    "weights digest",
+    references={"weights": "_weights"},
+    indexes=["digest"],
+    clustered=True,
+)
 class LandmarkRow:
     """A single matrix by which weights can be recognised in a child that froze it."""
 
@@ -387,7 +403,7 @@ class ReferenceRow:
     steps: str
 
 
-@table("_history", "run_id behavior digest", references=_BEHAVIOR, clustered=True)
+@table("_history", "run_id behavior digest", references=_BEHAVIOR, indexes=["digest"], clustered=True)
 class HistoryRow:
     run_id: int
     behavior: str
@@ -560,7 +576,6 @@ class RootRow:
 
     location: str
     scanned_at: float
-    last_run_id: int
 
 
 @table("_tokens", "token_id", unique=["digest"], checks={"scope": "scope IN ('read', 'write')"})

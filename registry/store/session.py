@@ -33,19 +33,17 @@ class Session:
     """Reads see one snapshot. Only a session from `Database.write` may write."""
 
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+        #: Statements go straight to the driver: an ingest runs dozens of small ones for each run.
+        self.driver: Any = connection.connection.driver_connection
         self.postgres = connection.dialect.name == "postgresql"
         self.now = time.time()
         self._counters: CountersRow | None = None
         self._counters_before: CountersRow | None = None
 
-    @property
-    def driver(self) -> Any:
-        return self.connection.connection.driver_connection
-
     def rows(self, sql: str, *arguments: Any) -> Sequence[Sequence[Any]]:
         """A list or set argument fills the parentheses of an `IN ?`."""
-        return self.connection.exec_driver_sql(*self._bind(sql, arguments)).all()
+        found: list[Any] = self.driver.execute(*self._bind(sql, arguments)).fetchall()
+        return found
 
     def column(self, sql: str, *arguments: Any) -> list[Any]:
         return [row[0] for row in self.rows(sql, *arguments)]
@@ -55,7 +53,7 @@ class Session:
         return rows[0][0] if rows else None
 
     def execute(self, sql: str, *arguments: Any) -> int:
-        return self.connection.exec_driver_sql(*self._bind(sql, arguments)).rowcount
+        return int(self.driver.execute(*self._bind(sql, arguments)).rowcount)
 
     def select(self, kind: type[Row], where: str = "TRUE", *arguments: Any) -> list[Row]:
         layout = LAYOUTS[kind]
@@ -71,6 +69,11 @@ class Session:
     def first(self, kind: type[Row], where: str, *arguments: Any) -> Row | None:
         found = self.select(kind, where + " LIMIT 1", *arguments)
         return found[0] if found else None
+
+    def one(self, kind: type[Row], *key: Any) -> Row:
+        """The row with this key, which must exist."""
+        (found,) = self.select(kind, _matching(LAYOUTS[kind].key, " AND "), *key)
+        return found
 
     def among(self, kind: type[Row], column: str, keys: Iterable[Any]) -> list[Row]:
         """The rows whose `column` is one of `keys`, however many there are."""
@@ -136,7 +139,13 @@ class Session:
 
     def _many(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
         clean = [tuple([values.text(v) if type(v) is str else v for v in row]) for row in rows]
-        self.connection.exec_driver_sql(sql.replace("?", "%s") if self.postgres else sql, clean)
+        if not self.postgres:
+            self.driver.executemany(sql, clean)
+        elif len(clean) == 1:
+            self.driver.execute(sql.replace("?", "%s"), clean[0])
+        else:
+            with self.driver.cursor() as cursor:
+                cursor.executemany(sql.replace("?", "%s"), clean)
 
     def _bind(self, sql: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
         mark = "%s" if self.postgres else "?"

@@ -6,13 +6,17 @@ import numbers
 from typing import Any
 
 _LARGEST = 2**63 - 1
-_YEAR_9999 = 253402214400
+LAST_TIME = 253402214400  # the last day of the year 9999
 
 
 def text(value: str) -> str:
     if value.isascii() and "\0" not in value:
         return value
     return value.replace("\0", "\ufffd").encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def optional_text(value: str | None) -> str | None:
+    return None if value is None else text(value)
 
 
 def label(value: str) -> str:
@@ -46,7 +50,7 @@ def count(value: int | None) -> int | None:
 
 def time(value: float | None) -> float | None:
     seconds = number(value)
-    return seconds if seconds is not None and 0 < seconds < _YEAR_9999 else None
+    return seconds if seconds is not None and 0 < seconds < LAST_TIME else None
 
 
 def document(value: Any) -> str:

@@ -162,7 +162,6 @@ class TrainingReader:
             return 0, 0
         saves = self._save_interval()
         saved = range(low + -low % saves, first, saves) if saves else range(0)
-        # The last step of a training is saved too, whatever the interval.
         return (low, low) if len(saved) == 1 and saved[0] == low else (low, first - 1)
 
     def _origin(self) -> Origin:
@@ -174,7 +173,8 @@ class TrainingReader:
                 start.launch.start_step = window[0] if window[0] == window[1] else None
                 inherited = window[0] > 0 and all(step > window[1] for step in on_disk)
                 if start is self._logged[0] and inherited and self._reach is None:
-                    origin.resumed_between = window
+                    # The parent's last step was saved too, whatever the interval.
+                    origin.resumed_between = window[0], self._first_own_step(start) - 1
         steps = [*state.evaluated_steps(), *on_disk]
         if every := self._save_interval():
             steps += [entry["step"] for entry in state.training if entry["step"] % every == 0]

@@ -1,0 +1,59 @@
+"""Locations: absolute paths with forward slashes, or URLs."""
+
+import os
+import posixpath
+import re
+import unicodedata
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+_SEPARATORS = re.compile(r"[\\/]+")
+
+
+def is_url(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def resolved(path: str) -> str:
+    """The one spelling of a local path."""
+    return os.path.realpath(os.path.expanduser(path)).replace(os.sep, "/")
+
+
+def stored(location: str) -> str:
+    """As the database holds it: bytes that are not UTF-8 become `\\xNN`, under any locale."""
+    if location.isascii() or is_url(location):
+        return location
+    return os.fsencode(location).decode("utf-8", "backslashreplace")
+
+
+def on_disk(location: str) -> str:
+    """The reverse of `stored`."""
+    if location.isascii() and "\\x" not in location:
+        return location
+    escaped = re.compile(rb"\\x([89a-f][0-9a-f])")
+    return os.fsdecode(escaped.sub(lambda m: bytes([int(m[1], 16)]), location.encode()))
+
+
+def parent(location: str) -> str:
+    return posixpath.dirname(location)
+
+
+def leaf(location: str) -> str:
+    return posixpath.basename(location) or location
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}"
+
+
+def is_within(location: str, folder: str) -> bool:
+    return location == folder or location.startswith(folder.rstrip("/") + "/")
+
+
+def folded(name: str) -> str:
+    """Windows ignores case, and macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def parts(path: str) -> list[str]:
+    """The names in a path that was written on any system."""
+    return [part for part in _SEPARATORS.split(path) if part not in ("", ".")]

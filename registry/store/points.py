@@ -1,0 +1,122 @@
+"""Writes logged points in bulk, each database in its own fastest way."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from registry.store import values
+from registry.store.session import Session
+
+_COLUMNS = "_points (series_id, position, step, value, logged_at, nonfinite)"
+_BATCHES = (250, 25, 1)
+_SLICE = 100_000
+_COPY_HEAD = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_COPY_TAIL = b"\xff\xff"
+
+
+@dataclass(slots=True)
+class Points:
+    """Consecutive points of one series. A time that is unknown is NaN."""
+
+    series_id: int
+    position: int
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    times: NDArray[np.float64]
+
+
+def write_points(session: Session, batches: Sequence[Points]) -> None:
+    slices = [
+        Points(b.series_id, b.position + at, b.steps[part], b.values[part], b.times[part])
+        for b in batches
+        for at in range(0, len(b.steps), _SLICE)
+        for part in [slice(at, at + _SLICE)]
+    ]
+    if not slices:
+        return
+    if session.postgres:
+        with session.driver.cursor().copy(f"COPY {_COLUMNS} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.write(_COPY_HEAD)
+            for points in slices:
+                copy.write(_binary(points))
+            copy.write(_COPY_TAIL)
+    else:
+        for points in slices:
+            _insert(session, points)
+
+
+@cache
+def _statement(rows: int) -> str:
+    """SQLite stores NaN as NULL by itself."""
+    tuples = (f"(?1, ?2 + {row}, ?, ?, ?, NULL)" for row in range(rows))
+    return f"INSERT OR FAIL INTO {_COLUMNS} VALUES {', '.join(tuples)}"
+
+
+def _insert(session: Session, points: Points) -> None:
+    total = len(points.steps)
+    flat: list[Any] = [None] * (3 * total)
+    flat[0::3] = points.steps.tolist()
+    flat[1::3] = points.values.tolist()
+    flat[2::3] = points.times.tolist()
+    done = 0
+    for rows in _BATCHES:
+        starts = range(done, total - rows + 1, rows)
+        if starts:
+            session.driver.executemany(
+                _statement(rows),
+                (
+                    [points.series_id, points.position + at, *flat[3 * at : 3 * (at + rows)]]
+                    for at in starts
+                ),
+            )
+            done = starts[-1] + rows
+    if odd := np.flatnonzero(~np.isfinite(points.values)).tolist():
+        session.driver.executemany(
+            "UPDATE _points SET value = NULL, nonfinite = ? WHERE series_id = ? AND position = ?",
+            [
+                (values.nonfinite(flat[3 * at + 1]), points.series_id, points.position + at)
+                for at in odd
+            ],
+        )
+
+
+def _binary(points: Points) -> bytes:
+    """Rows of COPY's binary format. Rows with the same NULLs have the same length."""
+    finite, timed = np.isfinite(points.values), ~np.isnan(points.times)
+    kinds = {
+        "": finite,
+        "nan": np.isnan(points.values),
+        "inf": points.values == math.inf,
+        "-inf": points.values == -math.inf,
+    }
+    positions = np.arange(points.position, points.position + len(points.steps))
+    pieces = []
+    for kind, of_kind in kinds.items():
+        for has_time in (True, False):
+            chosen = np.flatnonzero(of_kind & (timed == has_time))
+            if len(chosen):
+                fields = [
+                    (">i8", points.series_id),
+                    (">i8", positions[chosen]),
+                    (">i8", points.steps[chosen]),
+                    None if kind else (">f8", points.values[chosen]),
+                    (">f8", points.times[chosen]) if has_time else None,
+                    (f"S{len(kind)}", kind.encode()) if kind else None,
+                ]
+                pieces.append(_rows(fields, len(chosen)))
+    return b"".join(pieces)
+
+
+def _rows(fields: Sequence[tuple[str, Any] | None], count: int) -> bytes:
+    cells: list[tuple[str, Any]] = [(">i2", len(fields))]
+    for field in fields:
+        cells += [(">i4", -1)] if field is None else [(">i4", np.dtype(field[0]).itemsize), field]
+    rows = np.empty(count, [(f"f{at}", kind) for at, (kind, _) in enumerate(cells)])
+    for at, (_, content) in enumerate(cells):
+        rows[f"f{at}"] = content
+    return rows.tobytes()
