@@ -237,6 +237,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", name=op.f("pk_memories")),
     )
     op.create_table(
+        "_keys",
+        required("key", TEXT),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_keys")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "_params",
         required("run_id", INTEGER),
         required("behavior", TEXT),
@@ -674,7 +680,9 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(["run_id"], ["_runs.run_id"], name=op.f("fk_series_run_id")),
         sa.PrimaryKeyConstraint("series_id", name=op.f("pk_series")),
-        sa.UniqueConstraint("launch_id", "name", "source", name=op.f("uq_series_launch_id_name_source")),
+        sa.UniqueConstraint(
+            "launch_id", "name", "source", name=op.f("uq_series_launch_id_name_source")
+        ),
     )
     op.create_index("ix_series_run_id_name", "_series", ["run_id", "name"])
     op.create_table(
@@ -720,6 +728,7 @@ def downgrade() -> None:
         "_problems",
         "_places",
         "_params",
+        "_keys",
         "_memories",
         "_marks",
         "_manifests",

@@ -258,7 +258,9 @@ class _Search:
         if self._tree.unseen:
             inside = locations.join(folder.location, "")
             found.unseen = tuple(
-                other.removeprefix(inside) for other in self._tree.unseen if other.startswith(inside)
+                other.removeprefix(inside)
+                for other in self._tree.unseen
+                if other.startswith(inside)
             )
 
     def _add_file(self, path: str, folder: Folder, name: str, reader: str) -> None:

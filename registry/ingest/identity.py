@@ -106,7 +106,9 @@ class Identifier:
             if twins:
                 self._holders[key] = gone
         ids = {run_id for run_id in self._holders.get(key, ()) if not self._in_place.get(run_id)}
-        runs = [r for r in session.among(RunRow, "run_id", ids) if not self._is_in_place(session, r)]
+        runs = [
+            r for r in session.among(RunRow, "run_id", ids) if not self._is_in_place(session, r)
+        ]
         if not runs:
             runs = [
                 run

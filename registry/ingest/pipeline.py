@@ -200,5 +200,7 @@ class _Ingest:
         where = "location = ? OR (location >= ? AND location < ?)"
         with self._database.read() as session:
             return [
-                row for root in roots for row in session.select(ProblemRow, where, root, *below(root))
+                row
+                for root in roots
+                for row in session.select(ProblemRow, where, root, *below(root))
             ]

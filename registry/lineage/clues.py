@@ -30,7 +30,9 @@ def announce(session: Session, run_ids: list[int]) -> None:
     children = "SELECT run_id FROM _edges WHERE parent_run_id IN ?"
     affected = set(session.column(children, run_ids))
     for part in chunks({each for run_id in run_ids for each in _offers(facts, run_id)}):
-        affected.update(session.column("SELECT run_id FROM _clues WHERE clue IN ? AND wanted", part))
+        affected.update(
+            session.column("SELECT run_id FROM _clues WHERE clue IN ? AND wanted", part)
+        )
     for part in chunks(affected):
         session.execute(
             "UPDATE _runs SET stale = ? WHERE run_id IN ? AND stale NOT IN ?",

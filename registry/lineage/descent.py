@@ -31,7 +31,7 @@ def update_descent(session: Session, run_ids: list[int]) -> None:
     outside = {e.parent_run_id for edges in parents.values() for e in edges} - ids - {None}
     known = {(r.run_id, r.behavior): r for r in session.among(DescentRow, "run_id", outside)}
 
-    waiting = {node: 0 for node in nodes}
+    waiting = dict.fromkeys(nodes, 0)
     children: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
         for parent in map(_parent, parents[node]):

@@ -54,7 +54,13 @@ def matches(child: Line, reference: ReferenceRow, wants: set[str]) -> list[Match
     ]
     return sorted(
         found,
-        key=lambda m: (m.trust == "possible", not m.is_literal, -m.nearness, -m.agreeing, m.location),
+        key=lambda m: (
+            m.trust == "possible",
+            not m.is_literal,
+            -m.nearness,
+            -m.agreeing,
+            m.location,
+        ),
     )
 
 

@@ -24,9 +24,7 @@ def latest_match(
     at, steps = reference.loaded_at or child.began_at, json.loads(reference.steps)
     is_run, is_file = _matcher(reference.run_pattern), _matcher(reference.file_pattern)
     found = {}
-    places = child.facts.session.select(
-        PlaceRow, "location >= ? AND location < ?", *below(folder)
-    )
+    places = child.facts.session.select(PlaceRow, "location >= ? AND location < ?", *below(folder))
     for place in places:
         name = locations.leaf(place.location)
         if locations.parent(place.location) == folder and is_run(name):

@@ -118,6 +118,21 @@ class Line:
         counters: dict[str, int] = json.loads(self.summary.inherited)
         return counters
 
+    def points(self, series: rows.SeriesRow) -> list[tuple[int, float]]:
+        """The finite ones that training followed, in the order they were logged."""
+        found = self.facts.session.rows(
+            "SELECT step, value FROM _points WHERE series_id = ? AND value IS NOT NULL "
+            "ORDER BY position",
+            series.series_id,
+        )
+        end = series.abandoned_from
+        return [(step, value) for step, value in found if end is None or step < end]
+
+    def curve(self, name: str) -> list[tuple[int, float]]:
+        """One metric across launches, with the last value of each step."""
+        logged = (self.points(series) for series in self.series if series.name == name)
+        return sorted(dict(point for points in logged for point in points).items())
+
     def files(self, checkpoint: rows.CheckpointRow) -> list[rows.FileRow]:
         return self._files.get(checkpoint.checkpoint_id, [])
 

@@ -92,7 +92,13 @@ class MarkRow:
     run_name: str | None
 
 
-@table("_places", "run_id location", references=_RUN, indexes=["leaf location", "location"], clustered=True)
+@table(
+    "_places",
+    "run_id location",
+    references=_RUN,
+    indexes=["leaf location", "location"],
+    clustered=True,
+)
 class PlaceRow:
     """Where a run is or was: seen by an ingest, or, with no `since`, claimed by its files."""
 
@@ -124,6 +130,13 @@ class ParamRow:
     key: str
     value: str | None
     number: float | None
+
+
+@table("_keys", "key", clustered=True)
+class KeyRow:
+    """Each setting's key that has been seen, so that a filter finds one by its end at once."""
+
+    key: str
 
 
 @table("_behaviors", "run_id behavior", references=_RUN, checks={"direction": _DIRECTIONS})
@@ -403,7 +416,9 @@ class ReferenceRow:
     steps: str
 
 
-@table("_history", "run_id behavior digest", references=_BEHAVIOR, indexes=["digest"], clustered=True)
+@table(
+    "_history", "run_id behavior digest", references=_BEHAVIOR, indexes=["digest"], clustered=True
+)
 class HistoryRow:
     run_id: int
     behavior: str

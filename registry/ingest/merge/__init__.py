@@ -94,6 +94,9 @@ def _merge_settings(target: Target, run: Run, behaviors: dict[str, Behavior]) ->
             for key, (value, number) in flat.items()
         ],
     )
+    keys = {key for flat in settings.values() for key in flat}
+    known = {row.key for row in target.session.among(rows.KeyRow, "key", keys)}
+    target.session.insert([rows.KeyRow(key=key) for key in sorted(keys - known)])
     versions = {values.label(name): values.text(text) for name, text in run.versions.items()}
     target.sync(
         [row for row in target.stored(rows.VersionRow) if row.library in versions],

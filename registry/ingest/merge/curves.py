@@ -82,7 +82,9 @@ def _points(curves: list[Curve]) -> Points:
     return Points(0, curves[0].start, steps, numbers, times)
 
 
-def _slice(points: Points, start: int, end: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _slice(
+    points: Points, start: int, end: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return points.steps[start:end], points.values[start:end], points.times[start:end]
 
 

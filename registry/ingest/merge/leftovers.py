@@ -41,10 +41,14 @@ def give_back_leftovers(target: Target, behaviors: list[Behavior], untouched: se
         else replace(row, on_disk=(row.checkpoint_id, row.path) in left)
         for row in before
     ]
-    for run_id in sorted({new.run_id for old, new in zip(before, after, strict=True) if old != new}):
+    for run_id in sorted(
+        {new.run_id for old, new in zip(before, after, strict=True) if old != new}
+    ):
         checkpoints = session.select(CheckpointRow, "run_id = ?", run_id)
         for stored in checkpoints:
-            sum_up_files(stored, [row for row in after if row.checkpoint_id == stored.checkpoint_id])
+            sum_up_files(
+                stored, [row for row in after if row.checkpoint_id == stored.checkpoint_id]
+            )
         session.update(checkpoints)
         session.execute(
             "UPDATE _runs SET stale = ? WHERE run_id = ? AND NOT forgotten", Stale.CHANGED, run_id

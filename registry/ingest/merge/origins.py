@@ -59,7 +59,11 @@ def merge_references(target: Target, behaviors: dict[str, Behavior]) -> None:
         for entry in behavior.origin.history:
             if entry.own is not None or (name, entry.digest) not in history:
                 history[name, entry.digest] = HistoryRow(
-                    run_id=run_id, behavior=name, digest=entry.digest, step=entry.step, own=entry.own
+                    run_id=run_id,
+                    behavior=name,
+                    digest=entry.digest,
+                    step=entry.step,
+                    own=entry.own,
                 )
     target.sync(known, list(history.values()))
 

@@ -1,0 +1,124 @@
+"""Fixtures for all tests: both databases, the example results, and the shared data."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from registry import Registry
+from registry.store.address import Address
+from registry.store.migrate import upgrade
+from tests import postgres
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples" / "results"
+DIALECTS = ["sqlite", "postgresql"]
+
+
+def lacks(what):
+    """Skip for want of a program. CI installs them all, so there it is a failure."""
+    (pytest.fail if os.environ.get("REGISTRY_TEST_NO_SKIPS") else pytest.skip)(what)
+
+
+@pytest.fixture(autouse=True)
+def _no_default_database(monkeypatch):
+    monkeypatch.delenv("REGISTRY_DB", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (ROOT.parent / "shared" / "trained").is_dir():
+        pytest.skip("no shared folder beside the checkout")
+    return ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """A server on which the tests may create databases and roles."""
+    if given := os.environ.get("REGISTRY_TEST_POSTGRES"):
+        yield given
+        return
+    if postgres.binaries() is None:
+        lacks("PostgreSQL is not installed, and REGISTRY_TEST_POSTGRES is not set")
+    server = postgres.Server()
+    yield server.url
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def _sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "registry.db"
+    upgrade(Address.parse(path))
+    return path
+
+
+@pytest.fixture(scope="session")
+def _postgres_template(postgres_url):
+    with postgres.database(postgres_url) as url:
+        upgrade(Address.parse(url))
+        yield url
+
+
+def _new_database(request, stack, dialect, *, migrated=True):
+    if dialect == "sqlite":
+        path = request.getfixturevalue("tmp_path_factory").mktemp("database") / "registry.db"
+        if migrated:
+            shutil.copy(request.getfixturevalue("_sqlite_template"), path)
+        return str(path)
+    template = request.getfixturevalue("_postgres_template") if migrated else None
+    return stack.enter_context(postgres.database(request.getfixturevalue("postgres_url"), template))
+
+
+@pytest.fixture
+def new_database(request):
+    """Makes databases: `new_database("postgresql", migrated=False)` gives an empty one's URL."""
+    with ExitStack() as stack:
+        yield lambda dialect, **options: _new_database(request, stack, dialect, **options)
+
+
+@pytest.fixture(params=DIALECTS)
+def dialect(request):
+    return request.param
+
+
+@pytest.fixture
+def database(new_database, dialect):
+    """What `--db` takes, for each dialect. It has the schema and no rows."""
+    return new_database(dialect)
+
+
+@pytest.fixture
+def registry(database):
+    with Registry(database) as opened:
+        yield opened
+
+
+@pytest.fixture
+def lite(new_database):
+    """For tests that don't depend on the dialect."""
+    with Registry(new_database("sqlite")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def results(tmp_path):
+    """A copy of the example results, for a test to change."""
+    return shutil.copytree(EXAMPLES, tmp_path.resolve() / "game" / "results")
+
+
+@pytest.fixture(scope="session", params=DIALECTS)
+def example_database(request):
+    """The example results, ingested once for each dialect. Tests must not write to it."""
+    with ExitStack() as stack:
+        made = _new_database(request, stack, request.param)
+        with Registry(made) as opened:
+            opened.ingest(EXAMPLES)
+        yield made
+
+
+@pytest.fixture
+def example(example_database):
+    with Registry(example_database) as opened:
+        yield opened
