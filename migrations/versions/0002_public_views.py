@@ -73,7 +73,8 @@ def _views(postgres: bool) -> dict[str, str]:
             FROM _runs r WHERE NOT r.forgotten""",
         "launches": f"""
             SELECT {behavior}, x.launch, {time("x.started_at")}, {time("x.ended_at")},
-                coalesce(x.start_step, x.first_logged_step) AS first_step, x.last_step
+                coalesce(x.start_step, x.first_logged_step) AS first_step, x.last_step,
+                (x.ended_at - x.started_at) / 3600 AS active_hours
             FROM _launches {of_run}""",
         "behaviors": f"SELECT {behavior}, x.trainer, x.elo FROM _behaviors {of_run}",
         "lessons": f"SELECT {run}, x.parameter, x.lesson FROM _lessons {of_run}",

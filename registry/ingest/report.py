@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from registry.results import Problem
+
 
 @dataclass(frozen=True)
 class IngestedRun:
@@ -10,14 +12,6 @@ class IngestedRun:
     run_id: int | None
     name: str
     location: str
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A file or folder that was skipped, or only partly read."""
-
-    location: str
-    cause: str
 
 
 @dataclass

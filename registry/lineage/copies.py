@@ -34,12 +34,7 @@ def without_copies(lines: list[Line]) -> list[Line]:
         original = find_original(line.facts, line.run_id, set())
         if original is None or original.run_id not in ids:
             kept.append(line)
-    return [line for line in kept if not is_bare(line)] or kept
-
-
-def is_bare(line: Line) -> bool:
-    """Model files with no sign of the training that made them, such as a deployment folder."""
-    return not (line.launches or line.settings or any(c.created_at for c in line.checkpoints))
+    return [line for line in kept if not line.is_bare] or kept
 
 
 def _seen_names(facts: Facts, run_id: int) -> set[str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, TypeVar
 
 from registry.store import rows
@@ -93,6 +94,15 @@ class Line:
     def checkpoints(self) -> list[rows.CheckpointRow]:
         """Without strays, by step. Those of unknown step come first."""
         return sorted((c for c in self.own(rows.CheckpointRow) if not c.is_stray), key=by_step)
+
+    @cached_property
+    def at_step(self) -> dict[int | None, list[rows.CheckpointRow]]:
+        return {step: list(saved) for step, saved in groupby(self.checkpoints, lambda c: c.step)}
+
+    @property
+    def is_bare(self) -> bool:
+        """Model files with no sign of the training that made them, such as a deployment folder."""
+        return not (self.launches or self.settings or any(c.created_at for c in self.checkpoints))
 
     @cached_property
     def series(self) -> list[rows.SeriesRow]:

@@ -84,6 +84,7 @@ _relation(
     ended_at timestamp The last time that it wrote down.
     first_step integer The step that it started from if known, else the first that it logged.
     last_step integer The highest step that it logged or saved.
+    active_hours double From its start to its end.
     """,
 )
 _relation(

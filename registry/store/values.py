@@ -3,9 +3,11 @@
 import json
 import math
 import numbers
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, overload
 
 _LARGEST = 2**63 - 1
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LAST_TIME = 253402214400  # the last day of the year 9999
 
 
@@ -51,6 +53,15 @@ def count(value: int | None) -> int | None:
 def time(value: float | None) -> float | None:
     seconds = number(value)
     return seconds if seconds is not None and 0 < seconds < LAST_TIME else None
+
+
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
+def moment(seconds: float | None) -> datetime | None:
+    """A stored time, rounded as the public relations round it."""
+    return None if seconds is None else _EPOCH + timedelta(microseconds=int(seconds * 1e6 + 0.5))
 
 
 def document(value: Any) -> str:

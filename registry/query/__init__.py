@@ -1,0 +1,1 @@
+"""One read-only function a question. Each takes an open session and gives typed results."""

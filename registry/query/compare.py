@@ -1,0 +1,202 @@
+"""Runs grouped by equal settings, and runs held against a config file."""
+
+import bisect
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from registry.errors import InvalidInputError, NotFoundError
+from registry.query import picks, settings
+from registry.query.fields import find_metric
+from registry.results import Difference, Group, Trial
+from registry.store import values
+from registry.store.facts import Line
+from registry.store.rows import EdgeRow, MarkRow
+from registry.table import Rows
+
+_NEAREST = 3
+
+
+@dataclass
+class _Member:
+    ref: str
+    seed: tuple[str | None, ...]
+    metric: str | None
+    is_lower_better: bool
+    points: list[tuple[int, float]]
+
+
+@dataclass
+class _Configuration:
+    behavior: str
+    parent: str | None
+    settings: dict[str, str | None]
+    members: list[_Member]
+
+
+def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows[Group]:
+    """Best first. A run without settings on record is equal to no other."""
+    configurations: dict[Any, _Configuration] = {}
+    trainings, names = set(), set()
+    for line in lines:
+        names |= {series.name for series in line.series}
+        marks = frozenset(mark.mark for mark in line.facts.of(MarkRow, line.run_id))
+        if not (line.series or line.checkpoints) or (marks, line.behavior) in trainings:
+            continue
+        if marks:  # an untouched copy is not another seed
+            trainings.add((marks, line.behavior))
+        own = {
+            key: cell
+            for key, cell in line.settings.items()
+            if cell.value is not None and not settings.is_bookkeeping(key) and not settings.is_seed(key)
+        }
+        member, parent = _member(line, metric), _parent(line)
+        equal = frozenset((key, settings.comparable(cell)) for key, cell in own.items())
+        key = (line.run.framework, line.behavior, parent, member.metric, equal or line.run_id)
+        shown = {key: cell.value for key, cell in own.items()}
+        configurations.setdefault(key, _Configuration(line.behavior, parent, shown, []))
+        configurations[key].members.append(member)
+    found = list(configurations.values())
+    if metric is not None and not any(m.metric for each in found for m in each.members):
+        find_metric(metric, names, "these runs")
+    varying = _varying(found)
+    groups = [(_measure(each, varying[each.behavior], step), each.members[0]) for each in found]
+
+    def rank(pair: tuple[Group, _Member]) -> Any:
+        group, member = pair
+        mean = (group.mean or 0) * (1 if member.is_lower_better else -1)
+        return group.mean is None, group.behavior or "", group.metric or "", mean, group.runs
+
+    return Rows(Group, [group for group, _ in sorted(groups, key=rank)])
+
+
+def _parent(line: Line) -> str | None:
+    edge = next((edge for edge in line.own(EdgeRow) if edge.is_main), None)
+    if edge is None or edge.parent_run_id is None:
+        return edge.reference if edge else None
+    name = line.facts.run(edge.parent_run_id).ref
+    return name if edge.parent_step is None else f"{name}@{edge.parent_step}"
+
+
+def _member(line: Line, metric: str | None) -> _Member:
+    name = line.summary.score_curve
+    if metric is not None:
+        try:
+            name = find_metric(metric, {series.name for series in line.series}, line.run.ref)
+        except NotFoundError:
+            name = None
+    points = line.curve(name) if name else []
+    is_lower_better = "loss" in (name or "").lower()
+    if metric is None or name == line.summary.score_curve:
+        is_lower_better = line.summary.score_direction == "min"
+    if metric is None and not points:
+        name = line.summary.score_name
+        scored = [(c.step, c.score) for c in line.checkpoints]
+        points = [(step, score) for step, score in scored if step is not None and score is not None]
+    seeds = [cell for key, cell in sorted(line.settings.items()) if settings.is_seed(key)]
+    # ML-Agents writes -1 for a seed that it drew itself.
+    seed = tuple(cell.value for cell in seeds if cell.value not in (None, "-1"))
+    return _Member(picks.line_ref(line), seed, name, is_lower_better, points)
+
+
+def _varying(configurations: list[_Configuration]) -> dict[str, list[str]]:
+    """For each behavior, the keys that its configurations give different values."""
+    seen: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    shapes: dict[str, set[frozenset[str]]] = defaultdict(set)
+    for each in configurations:
+        shapes[each.behavior].add(frozenset(each.settings))
+        for key, value in each.settings.items():
+            seen[each.behavior][key].add(value)
+    return {
+        behavior: sorted(
+            key
+            for key, found in seen[behavior].items()
+            if len(found) > 1
+            # One that is absent counts only among runs that otherwise have much the same keys.
+            or any(key not in keys and 2 * len(keys) > len(seen[behavior]) for keys in known)
+        )
+        for behavior, known in shapes.items()
+    }
+
+
+def _measure(configuration: _Configuration, varying: list[str], step: int | None) -> Group:
+    members = [member for member in configuration.members if member.points]
+    if step is None:
+        step = min((member.points[-1][0] for member in members), default=None)
+    measured = [(m, v) for m in members if step is not None and (v := _near(m.points, step)) is not None]
+    numbers = [value for _, value in measured]
+    return Group(
+        settings={k: configuration.settings[k] for k in varying if k in configuration.settings},
+        behavior=configuration.behavior or None,
+        parent=configuration.parent,
+        metric=configuration.members[0].metric,
+        step=step,
+        count=len(numbers),
+        seeds=len({member.seed for member, _ in measured if member.seed}),
+        mean=values.number(statistics.mean(numbers)) if numbers else None,
+        std=_spread(numbers),
+        min=min(numbers, default=None),
+        max=max(numbers, default=None),
+        runs=tuple(sorted(member.ref for member in configuration.members)),
+    )
+
+
+def _spread(numbers: list[float]) -> float | None:
+    try:
+        return statistics.stdev(numbers)
+    except (statistics.StatisticsError, OverflowError):
+        return None
+
+
+def _near(points: list[tuple[int, float]], step: int) -> float | None:
+    """The nearest point's value. None if the run's log does not reach that far."""
+    first, last = points[0][0], points[-1][0]
+    slack = (last - first) / max(len(points) - 1, 1) / 2
+    if not first - slack <= step <= last + slack:
+        return None
+    at = bisect.bisect_left(points, step, key=lambda point: point[0])
+    return min(points[max(at - 1, 0) : at + 1], key=lambda point: abs(point[0] - step))[1]
+
+
+def tried(
+    lines: Iterable[Line], wanted: Mapping[str | None, Mapping[str, settings.Cell]]
+) -> Rows[Trial]:
+    """The runs that had these settings, or else the nearest few.
+
+    `wanted` is by behavior, with None for any behavior.
+    """
+    wanted = {
+        behavior: {key: cell for key, cell in cells.items() if not settings.is_bookkeeping(key)}
+        for behavior, cells in wanted.items()
+    }
+    if not any(wanted.values()):
+        raise InvalidInputError("The file holds no settings to look for.")
+    trials = []
+    for line in lines:
+        cells = wanted.get(line.behavior) or wanted.get(None) or {}
+        shared = sorted(cells.keys() & line.settings.keys())
+        if 2 * len(shared) <= len(cells):
+            continue
+        differences = tuple(
+            Difference(section="settings", key=key, before=had.value, after=cells[key].value)
+            for key in shared
+            if settings.comparable(had := line.settings[key]) != settings.comparable(cells[key])
+        )
+        # The trainer writes down every setting that is in force, so one that is absent was off.
+        unrecorded = tuple(k for k in sorted(cells.keys() - shared) if cells[k].value is not None)
+        trials.append(
+            Trial(
+                run_id=line.run_id,
+                ref=picks.line_ref(line),
+                behavior=line.behavior or None,
+                is_same=not differences and not unrecorded,
+                equal=len(shared) - len(differences),
+                unrecorded=unrecorded,
+                differences=differences,
+                best_score=line.summary.best_score,
+            )
+        )
+    trials.sort(key=lambda t: (len(t.differences), len(t.unrecorded), t.ref))
+    return Rows(Trial, [trial for trial in trials if trial.is_same] or trials[:_NEAREST])

@@ -1,0 +1,151 @@
+"""What differs between two runs or checkpoints."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from registry.errors import NotFoundError
+from registry.query import picks, settings
+from registry.query.checkpoints import noise_of
+from registry.query.refs import Target, only_line
+from registry.results import Difference
+from registry.store.facts import Facts, Line
+from registry.store.rows import CheckpointRow, EdgeRow, GroupRow, ManifestRow, TensorRow, VersionRow
+from registry.table import Rows
+
+_MANIFEST_FIELDS = (
+    "policy_strict",
+    "policy_migration",
+    "critic_strict",
+    "optimizer_state_entries",
+    "accelerator_precision",
+    "noise_requested_std",
+    "noise_frozen",
+    "noise_units",
+)
+
+
+@dataclass
+class Side:
+    line: Line
+    checkpoint: CheckpointRow | None = None
+    step: int | None = None
+
+    def settings(self) -> Any:
+        step = self.checkpoint.step if self.checkpoint else self.step
+        return settings.in_force(self.line, settings.launch_of(self.line, self.checkpoint, step))
+
+    def candidates(self) -> list[CheckpointRow]:
+        """The checkpoint, then the others from the latest back."""
+        return [*filter(None, [self.checkpoint]), *reversed(self.line.checkpoints)]
+
+    def manifest(self) -> ManifestRow | None:
+        found = self.line.facts.of(ManifestRow, self.line.run_id)
+        return max(found, key=lambda row: (row.on_disk, row.manifest_id), default=None)
+
+
+def diff(first: Target, second: Target | None) -> Rows[Difference]:
+    if second is None:
+        having = [line for line in first.lines if line.own(EdgeRow)]
+        line = only_line(having or first.lines[:1])
+        sides = _parent(line), Side(line, first.checkpoint)
+    else:
+        ours, theirs = first.lines, second.lines
+        shared = {s.behavior for s in ours} & {s.behavior for s in theirs}
+        if shared:
+            ours, theirs = ([s for s in each if s.behavior in shared] for each in (ours, theirs))
+        sides = Side(only_line(ours), first.checkpoint), Side(only_line(theirs), second.checkpoint)
+    found = _training(*sides)
+    found += _compare("tensors", *map(_tensors, sides))
+    found += _compare("versions", *map(_versions, sides))
+    return Rows(Difference, found)
+
+
+def hop(facts: Facts, edge_id: int, child: Line) -> tuple[Difference, ...]:
+    """From the parent at the fork to the child as it was last launched, without bookkeeping."""
+    (edge,) = [edge for edge in child.own(EdgeRow) if edge.edge_id == edge_id]
+    if edge.parent_run_id is None:
+        return ()
+    found = _training(_at_fork(facts, edge), Side(child))
+    return tuple(d for d in found if d.section != "settings" or not settings.is_bookkeeping(d.key))
+
+
+def _parent(line: Line) -> Side:
+    edge = next((edge for edge in line.own(EdgeRow) if edge.is_main), None)
+    if edge is None or edge.parent_run_id is None:
+        cause = "has no parent" if edge is None else f"loaded {edge.reference}, which is no run"
+        raise NotFoundError(f"{picks.line_ref(line)} {cause} on record. Give a second REF.")
+    return _at_fork(line.facts, edge)
+
+
+def _at_fork(facts: Facts, edge: EdgeRow) -> Side:
+    assert edge.parent_run_id is not None
+    line = facts.line(edge.parent_run_id, edge.parent_behavior or "")
+    saved = [c for c in line.own(CheckpointRow) if c.checkpoint_id == edge.parent_checkpoint_id]
+    return Side(line, saved[0] if saved else None, edge.parent_step)
+
+
+def _training(before: Side, after: Side) -> list[Difference]:
+    found = settings.differences(before.settings(), after.settings())
+    # Manifests name their groups and count them exactly, so they go first where both have one.
+    groups = [_groups(side, from_manifest=True) for side in (before, after)]
+    if not all(groups):
+        groups = [_groups(side, from_manifest=False) for side in (before, after)]
+    found += _compare("optimizer", *groups)
+    return found + _compare("manifest", _manifest(before), _manifest(after))
+
+
+def _compare(section: Any, old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
+    """Where nothing is on record for one side, nothing is known to differ."""
+    return [
+        Difference(section=section, key=key, before=_text(old.get(key)), after=_text(new.get(key)))
+        for key in ({**old, **new} if old and new else ())
+        if old.get(key) != new.get(key)
+    ]
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _groups(side: Side, *, from_manifest: bool) -> dict[str, Any]:
+    rows = side.line.facts.of(GroupRow, side.line.run_id)
+    if from_manifest:
+        owners = [-manifest.manifest_id for manifest in filter(None, [side.manifest()])]
+    else:
+        owners = [checkpoint.checkpoint_id for checkpoint in side.candidates()]
+    having = {row.owner for row in rows}
+    owner = next((owner for owner in owners if owner in having), None)
+    found: dict[str, Any] = {}
+    for row in sorted((r for r in rows if r.owner == owner), key=lambda r: (r.optimizer, r.position)):
+        count = row.parameters
+        cells = {
+            "name": row.name,
+            "lr": row.lr,
+            "parameters": count if row.parameters_exact or count is None else f">={count}",
+            **json.loads(row.settings),
+        }
+        found |= {f"{row.optimizer or 'group'}[{row.position}].{k}": v for k, v in cells.items()}
+    return found
+
+
+def _manifest(side: Side) -> dict[str, Any]:
+    row = side.manifest()
+    if row is None:
+        return {}
+    noise = [n.std_after and float(f"{n.std_after:.6g}") for n in noise_of(side.line.facts, row)]
+    found = {name: getattr(row, name) for name in _MANIFEST_FIELDS}
+    found["noise_dimensions"] = len(noise) or None
+    found["noise_std"] = noise[0] if len(set(noise)) == 1 else noise or None
+    return found
+
+
+def _tensors(side: Side) -> dict[str, str]:
+    layout = next((c.layout for c in side.candidates() if c.layout), None)
+    rows = side.line.facts.session.select(TensorRow, "layout = ? ORDER BY position", layout)
+    return {row.name: f"{row.dtype} {row.shape}" for row in rows}
+
+
+def _versions(side: Side) -> dict[str, str]:
+    rows = side.line.facts.of(VersionRow, side.line.run_id)
+    return dict(sorted((row.library, row.version) for row in rows))
