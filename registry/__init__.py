@@ -1,1 +1,52 @@
-from registry.api import Registry
+"""Turns a folder of training results into SQL tables, with checkpoint lineage.
+
+Public are the names below, and the modules `registry.results` and `registry.plugins`.
+"""
+
+# Names are imported on first use, so that `registry --help` does not wait for SQLAlchemy.
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from registry.errors import (
+    AmbiguousError,
+    ConflictError,
+    DatabaseError,
+    ExportError,
+    FormatError,
+    InvalidInputError,
+    NotFoundError,
+    QueryError,
+    RegistryError,
+    SchemaError,
+    SourceError,
+)
+
+if TYPE_CHECKING:
+    from registry.api import Registry
+    from registry.table import Rows, Table
+
+__all__ = [
+    "AmbiguousError",
+    "ConflictError",
+    "DatabaseError",
+    "ExportError",
+    "FormatError",
+    "InvalidInputError",
+    "NotFoundError",
+    "QueryError",
+    "Registry",
+    "RegistryError",
+    "Rows",
+    "SchemaError",
+    "SourceError",
+    "Table",
+]
+
+_HOMES = {"Registry": "registry.api", "Rows": "registry.table", "Table": "registry.table"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'registry' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -448,3 +448,59 @@ class SchemaVersion:
     latest: str
     #: The copy that an upgrade made of an older SQLite file.
     backup: str | None = None
+
+
+@dataclass(frozen=True)
+class IngestedRun:
+    """A run that an ingest met. In a dry run, one that would be added has no id."""
+
+    run_id: int | None
+    name: str
+    location: str
+
+
+@dataclass
+class IngestReport:
+    """Each run is in one list. A run that moved and changed counts as moved."""
+
+    added: list[IngestedRun] = field(default_factory=list)
+    changed: list[IngestedRun] = field(default_factory=list)
+    moved: list[IngestedRun] = field(default_factory=list)
+    unchanged: list[IngestedRun] = field(default_factory=list)
+    missing: list[IngestedRun] = field(default_factory=list)
+    superseded: list[IngestedRun] = field(default_factory=list)
+    #: Passed over, because of `forget`.
+    forgotten: list[IngestedRun] = field(default_factory=list)
+    #: All that stand under the given paths, also those that an earlier ingest found.
+    problems: list[Problem] = field(default_factory=list)
+    #: Given paths that held no run, while others did.
+    empty_paths: list[str] = field(default_factory=list)
+    checkpoints_added: int = 0
+    points_added: int = 0
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a public relation. Integers have 64 bits, and timestamps are UTC."""
+
+    name: str
+    type: Literal["integer", "double", "text", "boolean", "timestamp", "json"]
+    comment: str
+
+
+@dataclass(frozen=True)
+class Relation:
+    """One public table or view."""
+
+    name: str
+    comment: str
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A query of the cookbook. It runs on SQLite, PostgreSQL and the exports."""
+
+    name: str
+    question: str
+    sql: str

@@ -13,12 +13,11 @@ from registry.ingest.discover import LOOKED_FOR, Survey, local_location, survey
 from registry.ingest.plan import Plan, make_plan, tasks
 from registry.ingest.probes import Probes
 from registry.ingest.reading import Reading, Task
-from registry.ingest.report import IngestedRun, IngestReport
 from registry.ingest.workers import ReadAhead, choose_workers
 from registry.ingest.writer import ReadingFailed, Writer
 from registry.ingestors import catalog
 from registry.ingestors.secrets import masked
-from registry.results import Problem
+from registry.results import IngestedRun, IngestReport, Problem
 from registry.store import values
 from registry.store.database import Database, is_about_values
 from registry.store.rows import ProblemRow, RootRow, RunRow, Stale

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from registry import locations
 from registry.ingest.discover import Found, Survey
 from registry.ingest.reading import Task
-from registry.ingest.report import IngestedRun, IngestReport
 from registry.ingest.writer import is_current
+from registry.results import IngestedRun, IngestReport
 from registry.store.database import Database
 from registry.store.session import Session, below, chunks
 

@@ -10,7 +10,7 @@ from registry.ingest.merge import merge_run
 from registry.ingest.merge.curves import PointsAreMissing
 from registry.ingest.merge.target import Target
 from registry.ingest.reading import READER_VERSION, Reading, Task, portable, read_run
-from registry.ingest.report import IngestedRun, IngestReport
+from registry.results import IngestedRun, IngestReport
 from registry.store.database import Database
 from registry.store.names import refresh_refs
 from registry.store.rows import MemoryRow, PlaceRow, RootRow, RunRow, Stale

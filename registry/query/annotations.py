@@ -98,7 +98,9 @@ def findings(
     if rule is not None:
         tests["f.rule = ?"] = rule
     start = paging.after(cursor, "findings", [float] * 3) or (-1, 0, 0)
-    key = "CASE f.severity WHEN 'error' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END, f.run_id, f.position"
+    key = (
+        "CASE f.severity WHEN 'error' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END, f.run_id, f.position"
+    )
     rows = session.rows(
         f"SELECT {key}, r.name, r.ref, f.behavior, f.rule, f.severity, f.message FROM _findings f "
         f"JOIN _runs r ON r.run_id = f.run_id WHERE {' AND '.join(tests)} AND ({key}) > (?, ?, ?) "

@@ -129,6 +129,19 @@ def files_of(line: Line, row: CheckpointRow) -> list[File]:
     ]
 
 
+def all_files(target: Target) -> list[File]:
+    """A checkpoint's files, or those of a run that were on disk at the last ingest."""
+    if target.checkpoint is not None:
+        return files_of(target.line, target.checkpoint)
+    return [
+        file
+        for line in target.lines
+        for row in sorted(line.own(CheckpointRow), key=by_step)
+        for file in files_of(line, row)
+        if file.on_disk
+    ]
+
+
 def resolved(target: Target) -> Resolved:
     line = only_line([s for s in target.lines if s.checkpoints] or target.lines[:1])
     row, remark = target.checkpoint, target.remark
@@ -168,9 +181,11 @@ def noise_of(facts: Facts, manifest: ManifestRow) -> list[NoiseRow]:
 
 def optimizer_groups(target: Target) -> Rows[OptimizerGroup]:
     """Those of the checkpoint; for a run, those of its manifests and of all its checkpoints."""
-    saved = [target.checkpoint] if target.checkpoint else [
-        c for line in target.lines for c in sorted(line.own(CheckpointRow), key=by_step)
-    ]
+    saved = (
+        [target.checkpoint]
+        if target.checkpoint
+        else [c for line in target.lines for c in sorted(line.own(CheckpointRow), key=by_step)]
+    )
     places = {c.checkpoint_id: (at, c.step) for at, c in enumerate(saved, 1)}
     found = []
     for row in target.facts.of(GroupRow, target.run_id):

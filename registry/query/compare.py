@@ -50,7 +50,9 @@ def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows
         own = {
             key: cell
             for key, cell in line.settings.items()
-            if cell.value is not None and not settings.is_bookkeeping(key) and not settings.is_seed(key)
+            if cell.value is not None
+            and not settings.is_bookkeeping(key)
+            and not settings.is_seed(key)
         }
         member, parent = _member(line, metric), _parent(line)
         equal = frozenset((key, settings.comparable(cell)) for key, cell in own.items())
@@ -125,7 +127,9 @@ def _measure(configuration: _Configuration, varying: list[str], step: int | None
     members = [member for member in configuration.members if member.points]
     if step is None:
         step = min((member.points[-1][0] for member in members), default=None)
-    measured = [(m, v) for m in members if step is not None and (v := _near(m.points, step)) is not None]
+    measured = [
+        (m, v) for m in members if step is not None and (v := _near(m.points, step)) is not None
+    ]
     numbers = [value for _, value in measured]
     return Group(
         settings={k: configuration.settings[k] for k in varying if k in configuration.settings},

@@ -117,7 +117,9 @@ def _groups(side: Side, *, from_manifest: bool) -> dict[str, Any]:
     having = {row.owner for row in rows}
     owner = next((owner for owner in owners if owner in having), None)
     found: dict[str, Any] = {}
-    for row in sorted((r for r in rows if r.owner == owner), key=lambda r: (r.optimizer, r.position)):
+    for row in sorted(
+        (r for r in rows if r.owner == owner), key=lambda r: (r.optimizer, r.position)
+    ):
         count = row.parameters
         cells = {
             "name": row.name,

@@ -107,10 +107,10 @@ def descendants(target: Target) -> Rows[Edge]:
     return Rows(Edge, found.values())
 
 
-def neighbours(session: Session, run_id: int, *, up: bool) -> list[Edge]:
+def neighbours(session: Session, run_id: int, *, up: bool) -> Rows[Edge]:
     where = f"e.{'run_id' if up else 'parent_run_id'} = ? ORDER BY e.edge_id"
     rows = session.rows(_SELECT.format(where=where), run_id)
-    return [_edge(row, 1) for row in rows]
+    return Rows(Edge, [_edge(row, 1) for row in rows])
 
 
 def family_ids(session: Session, run_id: int) -> set[int]:

@@ -104,7 +104,9 @@ def similar(target: Target, limit: int) -> Rows[Relative]:
     above = {edge.parent_run_id for edge in lineage.ancestors(target)}
     below = {e.child_run_id for e in lineage.descendants(Target(facts, line.run_id, line.behavior))}
     found = []
-    for node, (distance, similarity, checkpoint_id) in sorted(closest.items(), key=lambda i: i[1])[:limit]:
+    for node, (distance, similarity, checkpoint_id) in sorted(closest.items(), key=lambda i: i[1])[
+        :limit
+    ]:
         other_line = facts.line(*node)
         relation: Literal["ancestor", "descendant", "same root", "unknown"] = "unknown"
         if node[0] in above or node[0] in below:

@@ -48,7 +48,8 @@ def list_runs(
     if cursor is not None:
         rest = _after(keys, paging.decode(cursor, sort, [kind for _, kind, _ in keys]))
     order = ", ".join(
-        f"k{at} {'DESC' if descends else 'ASC'} NULLS LAST" for at, (*_, descends) in enumerate(keys)
+        f"k{at} {'DESC' if descends else 'ASC'} NULLS LAST"
+        for at, (*_, descends) in enumerate(keys)
     )
     found = session.rows(
         f"SELECT * FROM (SELECT b.behavior, {chosen.text} {source.text}) x WHERE {rest.text} "
@@ -76,7 +77,9 @@ def matching(fields: Fields, where: str | None, search: str | None = None) -> Sq
     tests = [source]
     for word in (search or "").split()[:_MOST_FIELDS]:
         name = contains(Sql("r.project || ':' || r.name || ' ' || coalesce(b.behavior, '')"), word)
-        tag = contains(Sql("t.tag"), word).inside("r.run_id IN (SELECT run_id FROM _tags t WHERE {})")
+        tag = contains(Sql("t.tag"), word).inside(
+            "r.run_id IN (SELECT run_id FROM _tags t WHERE {})"
+        )
         tests.append(joined(" OR ", [name, tag]).inside("({})"))
     return joined(" AND ", tests)
 

@@ -15,7 +15,9 @@ _TOKEN = re.compile(
     |(?P<bare>[^\s=<>!~(),'"]+))""",
     re.VERBOSE,
 )
-_COMPARISONS = {"=": "=", "==": "=", "!=": "<>", "<>": "<>"} | {s: s for s in ("<", "<=", ">", ">=")}
+_COMPARISONS = {"=": "=", "==": "=", "!=": "<>", "<>": "<>"} | {
+    s: s for s in ("<", "<=", ">", ">=")
+}
 _MOST_CHARACTERS = 4000
 _MOST_TESTS = 100
 _MOST_NESTING = 10

@@ -1,4 +1,4 @@
-"""Writes logged points in bulk, each database in its own fastest way."""
+"""Writes and reads logged points in bulk, each database in its own fastest way."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ _BATCHES = (250, 25, 1)
 _SLICE = 100_000
 _COPY_HEAD = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _COPY_TAIL = b"\xff\xff"
+_POINT = np.dtype([("step", "i8"), ("value", "f8"), ("logged_at", "f8")])
 
 
 @dataclass(slots=True)
@@ -120,3 +121,23 @@ def _rows(fields: Sequence[tuple[str, Any] | None], count: int) -> bytes:
     for at, (_, content) in enumerate(cells):
         rows[f"f{at}"] = content
     return rows.tobytes()
+
+
+def read_points(session: Session, series_ids: list[int], start: int, end: int) -> NDArray[Any]:
+    """Step, value and time at positions `start` to `end` of each series, in the order of ids.
+
+    Values are NaN and infinite again, and a time that is unknown is NaN.
+    """
+    where = "WHERE series_id IN ? AND position >= ? AND position < ? ORDER BY series_id, position"
+    arguments = (series_ids, start, end)
+    if session.postgres:
+        # One long value travels many times faster than as many rows.
+        sql = (
+            "SELECT string_agg(int8send(step) || float8send(coalesce(value, nonfinite::float8)) || "
+            f"float8send(coalesce(logged_at, 'NaN')), '') FROM (SELECT * FROM _points {where}) p"
+        )
+        packed = session.driver.execute(*session.bind(sql, arguments), binary=True).fetchone()[0]
+        return np.frombuffer(packed or b"", _POINT.newbyteorder(">")).astype(_POINT)
+    value = "coalesce(value, CASE nonfinite WHEN 'inf' THEN 9e999 WHEN '-inf' THEN -9e999 END)"
+    sql = f"SELECT step, {value}, logged_at FROM _points {where}"
+    return np.fromiter(session.driver.execute(*session.bind(sql, arguments)), _POINT)

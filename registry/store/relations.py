@@ -4,29 +4,9 @@ The comments in PostgreSQL and in the DuckDB export, `registry schema` and the s
 manual all come from here. The views themselves are made by migrations.
 """
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, cast, get_args
+from typing import Any
 
-ColumnType: TypeAlias = Literal["integer", "double", "text", "boolean", "timestamp", "json"]
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column of a public relation. Integers have 64 bits, and timestamps are UTC."""
-
-    name: str
-    type: ColumnType
-    comment: str
-
-
-@dataclass(frozen=True)
-class Relation:
-    """One public table or view."""
-
-    name: str
-    comment: str
-    columns: tuple[Column, ...]
-
+from registry.results import Column, Relation
 
 RELATIONS: dict[str, Relation] = {}
 
@@ -34,9 +14,8 @@ RELATIONS: dict[str, Relation] = {}
 def _relation(name: str, comment: str, lines: str) -> None:
     columns = []
     for line in filter(str.strip, lines.splitlines()):
-        column, kind, meaning = line.split(maxsplit=2)
-        assert kind in get_args(ColumnType)
-        columns.append(Column(column, cast(ColumnType, kind), meaning))
+        fields: list[Any] = line.split(maxsplit=2)
+        columns.append(Column(*fields))
     RELATIONS[name] = Relation(name, comment, tuple(columns))
 
 

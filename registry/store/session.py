@@ -42,7 +42,7 @@ class Session:
 
     def rows(self, sql: str, *arguments: Any) -> Sequence[Sequence[Any]]:
         """A list or set argument fills the parentheses of an `IN ?`."""
-        found: list[Any] = self.driver.execute(*self._bind(sql, arguments)).fetchall()
+        found: list[Any] = self.driver.execute(*self.bind(sql, arguments)).fetchall()
         return found
 
     def column(self, sql: str, *arguments: Any) -> list[Any]:
@@ -53,7 +53,7 @@ class Session:
         return rows[0][0] if rows else None
 
     def execute(self, sql: str, *arguments: Any) -> int:
-        return int(self.driver.execute(*self._bind(sql, arguments)).rowcount)
+        return int(self.driver.execute(*self.bind(sql, arguments)).rowcount)
 
     def select(self, kind: type[Row], where: str = "TRUE", *arguments: Any) -> list[Row]:
         layout = LAYOUTS[kind]
@@ -147,7 +147,7 @@ class Session:
             with self.driver.cursor() as cursor:
                 cursor.executemany(sql.replace("?", "%s"), clean)
 
-    def _bind(self, sql: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    def bind(self, sql: str, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
         mark = "%s" if self.postgres else "?"
         first, *pieces = (sql.replace("%", "%%") if self.postgres else sql).split("?")
         parts = [first]

@@ -1,0 +1,1 @@
+"""What people add or correct. Each function works inside one writing transaction."""

@@ -1,0 +1,38 @@
+"""Writes the public relations, from one snapshot, as a DuckDB file or as Parquet."""
+
+import errno
+
+import duckdb
+
+from registry import locations
+from registry.errors import ExportError, InvalidInputError
+from registry.export.duckdb_file import write_duckdb
+from registry.export.parquet import write_parquet
+from registry.export.snapshot import Snapshot
+from registry.ingestors.secrets import masked
+from registry.store.database import Database
+
+
+def export(
+    database: Database, target: str, to: str | None, project: str | None, family: str | int | None
+) -> dict[str, int]:
+    """Returns the number of rows of each relation."""
+    if to is None and not target.lower().endswith((".duckdb", ".ddb", ".db")):
+        raise InvalidInputError(
+            f"Cannot tell the format from {masked(target)}. Name the file x.duckdb, "
+            "or ask for parquet or duckdb with --to."
+        )
+    if to not in (None, "duckdb", "parquet"):
+        raise InvalidInputError(f"An export is duckdb or parquet, not {to}.")
+    if to != "parquet" and locations.is_url(target):
+        raise InvalidInputError("A DuckDB file is written to a disk. Use --to parquet for a URL.")
+    write = write_parquet if to == "parquet" else write_duckdb
+    with database.read() as session:
+        snapshot = Snapshot(session, project, family)
+        try:
+            write(snapshot, target, database.address.path)
+        except (OSError, duckdb.Error) as error:
+            is_known = isinstance(error, OSError) and error.errno in errno.errorcode
+            cause = getattr(error, "strerror", None) if is_known else " ".join(str(error).split())
+            raise ExportError(masked(f"Cannot export to {target}: {cause or error}.")) from error
+    return snapshot.counts

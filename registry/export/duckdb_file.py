@@ -1,0 +1,89 @@
+"""One DuckDB file that explains itself, built aside and then swapped in."""
+
+import os
+import re
+import tempfile
+from contextlib import closing
+from importlib import resources
+from pathlib import Path
+
+import duckdb
+
+from registry.errors import ExportError
+from registry.export import wide
+from registry.export.engine import connect, identifier, literal
+from registry.export.snapshot import FORMAT, Snapshot
+from registry.store.relations import RELATIONS
+
+_INFO = "export_info"
+_MACRO = re.compile(r"-- (.*)\n(CREATE MACRO (\w+)\(.*?\) AS (TABLE)?[^;]*);")
+
+
+def write_duckdb(snapshot: Snapshot, target: str, registry_file: Path | None) -> None:
+    path = Path(os.path.realpath(os.path.expanduser(target)))
+    _check_replaceable(path, registry_file)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name[:40]}.", dir=path.parent) as folder:
+        draft = Path(folder, "draft.duckdb")
+        with closing(connect(Path(folder))) as duck:
+            # DuckDB 1.x opens no later storage version, and 1.0 no table with a key.
+            duck.execute(f"ATTACH {literal(draft)} AS draft (STORAGE_VERSION 'v1.0.0'); USE draft")
+            snapshot.copy_tables(duck, json_type="JSON")
+            snapshot.copy_metrics(duck, lambda query: f"INSERT INTO metrics {query}")
+            _explain(duck, snapshot)
+            duck.execute("CHECKPOINT draft; USE memory; DETACH draft")
+        _check_replaceable(path, registry_file)
+        os.replace(draft, path)
+
+
+def _explain(duck: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
+    described = {
+        r.name: (r.comment, {c.name: c.comment for c in r.columns}) for r in RELATIONS.values()
+    }
+    described[wide.NAME] = wide.COMMENT, wide.create_run_settings(duck)
+    described[_INFO] = (
+        "What this export is of. All timestamps in it are UTC.",
+        {"key": "Such as exported_at, or last_change for the change feed.", "value": "As text."},
+    )
+    duck.execute(f"CREATE TABLE {_INFO} (key VARCHAR, value VARCHAR)")
+    duck.executemany(f"INSERT INTO {_INFO} VALUES (?, ?)", list(snapshot.info.items()))
+    statements = []
+    for name, (comment, columns) in described.items():
+        statements.append(f"COMMENT ON TABLE {name} IS {literal(comment)}")
+        statements += [
+            f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(text)}"
+            for column, text in columns.items()
+        ]
+    script = resources.files(__package__).joinpath("macros.sql").read_text("utf-8")
+    for comment, statement, name, is_table in _MACRO.findall(script):
+        statements += [statement, f"COMMENT ON MACRO {is_table} {name} IS {literal(comment)}"]
+    duck.execute(f"BEGIN; {'; '.join(statements)}; COMMIT")
+
+
+def _check_replaceable(path: Path, registry_file: Path | None) -> None:
+    if not path.exists():
+        return
+    # This goes first: closing another handle on a SQLite file would drop this process's locks.
+    if registry_file is not None and path.samefile(registry_file):
+        raise ExportError(f"{path} is the registry's own database. Choose another name.")
+    refusal = f"{path} is not an export of a registry, so it was left as it is."
+    if not path.is_file():
+        raise ExportError(refusal)
+    with path.open("rb") as file:
+        if file.read(12)[8:] != b"DUCK":
+            raise ExportError(refusal)
+    with closing(connect()) as duck:
+        duck.execute(f"ATTACH {literal(path)} AS old (READ_ONLY)")
+        listing = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'old'"
+        tables = {name for (name,) in duck.execute(listing).fetchall()}
+        if (
+            _INFO not in tables
+            or ("format", FORMAT) not in duck.execute(f"FROM old.{_INFO}").fetchall()
+        ):
+            raise ExportError(refusal)
+    added = sorted(tables - {*RELATIONS, wide.NAME, _INFO})
+    if added or path.with_name(f"{path.name}.wal").exists():
+        raise ExportError(
+            f"{path} has been added to since it was exported ({', '.join(added) or 'see its .wal'})"
+            ", so it was left as it is. Remove it, or choose another name."
+        )

@@ -1,0 +1,156 @@
+"""Streams the chosen runs' rows from the registry into DuckDB."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+
+from registry.errors import NotFoundError
+from registry.export.engine import TYPES, identifier
+from registry.query.lineage import family_ids
+from registry.query.refs import resolve
+from registry.results import Relation
+from registry.store import bulk, migrate, values
+from registry.store.facts import Facts
+from registry.store.points import read_points
+from registry.store.relations import RELATIONS
+from registry.store.session import Session
+
+FORMAT = "sql-experiment-registry export"
+_BATCH_POINTS = 4 * 122_880  # whole row groups
+_BATCH_SERIES = 5_000
+_SERIES = (
+    "SELECT s.series_id, s.points, s.run_id, r.name, nullif(l.behavior, ''), s.name, l.launch, "
+    "s.abandoned_from FROM _series s JOIN _runs r ON r.run_id = s.run_id "
+    "JOIN _launches l ON l.launch_id = s.launch_id ORDER BY s.series_id"
+)
+_SERIES_COLUMNS = {
+    "run_id": "BIGINT",
+    "run": "VARCHAR",
+    "behavior": "VARCHAR",
+    "name": "VARCHAR",
+    "launch": "BIGINT",
+    "abandoned_from": "BIGINT",
+}
+_METRICS = """
+    SELECT s.run_id, s.run, s.behavior, s.name, p.step,
+        CASE WHEN isfinite(p.value) THEN p.value END AS value,
+        CASE WHEN isfinite(p.value) THEN NULL WHEN p.value = '-inf'::DOUBLE THEN '-inf'
+            WHEN p.value = 'inf'::DOUBLE THEN 'inf' ELSE 'nan' END AS nonfinite,
+        CASE WHEN p.micros > 0 THEN make_timestamp(p.micros) END AS logged_at,
+        s.launch, coalesce(p.step >= s.abandoned_from, FALSE) AS abandoned
+    FROM batch_points p JOIN batch_series s ON s.number = p.series"""
+
+Batch = tuple[list[Sequence[Any]], int, int]  # series, and the positions to take from each
+
+
+class Snapshot:
+    def __init__(self, session: Session, project: str | None, family: str | int | None) -> None:
+        self._session = session
+        self._run_ids: set[int] | None = None
+        if project is not None:
+            sql = "SELECT run_id FROM runs WHERE project = ?"
+            self._run_ids = set(session.column(sql, project))
+            if not self._run_ids:
+                known = session.column("SELECT DISTINCT project FROM runs ORDER BY 1 LIMIT 20")
+                raise NotFoundError(
+                    f"There is no project {project}. Try: {', '.join(known)}.", known
+                )
+        if family is not None:
+            related = family_ids(session, resolve(Facts(session), family).run_id)
+            self._run_ids = related if self._run_ids is None else related & self._run_ids
+        self.counts = dict.fromkeys(RELATIONS, 0)
+        self.info = {
+            "format": FORMAT,
+            "schema": migrate.known_revisions()[-1],
+            "exported_at": values.moment(session.now).isoformat(),
+            "last_change": str(session.value("SELECT max(sequence) FROM _changes") or 0),
+            "project": project,
+            "family": None if family is None else str(family),
+        }
+
+    def copy_tables(self, duck: DuckDBPyConnection, *, json_type: str) -> None:
+        """Creates a table for each relation, and fills all but `metrics`."""
+        types = TYPES | {"json": json_type}
+        for relation in RELATIONS.values():
+            columns = ", ".join(f"{identifier(c.name)} {types[c.type]}" for c in relation.columns)
+            duck.execute(f"CREATE TABLE {relation.name} ({columns})")
+            if relation.name != "metrics":
+                self._fill(duck, relation)
+
+    def _fill(self, duck: DuckDBPyConnection, relation: Relation) -> None:
+        # Text is cast on insert. Read as JSON, a JSON text would stay one string.
+        types = TYPES | {"json": "VARCHAR", "timestamp": "VARCHAR"}
+        select = _unpacked({column.name: types[column.type] for column in relation.columns})
+        ids = None if self._run_ids is None else sorted(self._run_ids)
+        with closing(bulk.relation_rows(self._session, relation, ids)) as parts:
+            for rows in parts:
+                duck.execute(f"INSERT INTO {relation.name} {select}", _packed(rows))
+                self.counts[relation.name] += len(rows)
+
+    def copy_metrics(self, duck: DuckDBPyConnection, statement: Callable[[str], str]) -> None:
+        """Runs `statement(query)` for each batch of points, while the next is being read."""
+
+        def write(series: list[Sequence[Any]], points: dict[str, Any]) -> None:
+            select = _unpacked({"number": "BIGINT", **_SERIES_COLUMNS})
+            numbered = [(number, *row[2:]) for number, row in enumerate(series)]
+            duck.execute(
+                f"CREATE OR REPLACE TEMP TABLE batch_series AS {select}", _packed(numbered)
+            )
+            duck.register("batch_points", points)
+            duck.execute(statement(_METRICS))
+            duck.unregister("batch_points")
+
+        with ThreadPoolExecutor(1) as writer:
+            writing: Future[None] | None = None
+            for series, start, end in self._batches():
+                points = read_points(self._session, [row[0] for row in series], start, end)
+                lengths = [min(row[1], end) - start for row in series]
+                columns = {
+                    "series": np.repeat(np.arange(len(series)), lengths),
+                    "step": points["step"].copy(),
+                    "value": points["value"].copy(),
+                    "micros": (np.nan_to_num(points["logged_at"]) * 1e6 + 0.5).astype(np.int64),
+                }
+                if writing is not None:
+                    writing.result()
+                writing = writer.submit(write, series, columns)
+                self.counts["metrics"] += len(points)
+            if writing is not None:
+                writing.result()
+
+    def _batches(self) -> Iterator[Batch]:
+        """At least a few, so that an engine can read even a small export in parallel."""
+        total = self._session.value("SELECT sum(points) FROM _series") or 0
+        size = min(_BATCH_POINTS, max(100, int(total) // 4))
+        batch: list[Sequence[Any]] = []
+        held = 0
+        with closing(bulk.stream(self._session, _SERIES)) as parts:
+            for row in (row for rows in parts for row in rows):
+                if self._run_ids is not None and row[2] not in self._run_ids:
+                    continue
+                if row[1] > size:
+                    yield from (([row], start, start + size) for start in range(0, row[1], size))
+                    continue
+                batch.append(row)
+                held += row[1]
+                if held >= size or len(batch) >= _BATCH_SERIES:
+                    yield batch, 0, size
+                    batch, held = [], 0
+        if batch:
+            yield batch, 0, size
+
+
+def _unpacked(types: dict[str, str]) -> str:
+    columns = (f"unnest(from_json(?, '[\"{t}\"]')) AS {identifier(n)}" for n, t in types.items())
+    return f"SELECT {', '.join(columns)}"
+
+
+def _packed(rows: Sequence[Sequence[Any]]) -> list[str]:
+    """A JSON list for each column: far faster than rows, and it needs no Arrow."""
+    return [json.dumps(column, default=datetime.isoformat) for column in zip(*rows, strict=True)]

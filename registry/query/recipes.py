@@ -1,0 +1,15 @@
+"""The cookbook's queries. Each file starts with its question, as a comment."""
+
+from importlib import resources
+
+from registry.results import Recipe
+from registry.table import Rows
+
+
+def recipes() -> Rows[Recipe]:
+    found = []
+    for file in sorted(resources.files(__package__).joinpath("cookbook").iterdir(), key=str):
+        question, _, sql = file.read_text("utf-8").partition("\n")
+        name = file.name.removesuffix(".sql").partition("-")[2]
+        found.append(Recipe(name, question.removeprefix("-- "), sql.strip()))
+    return Rows(Recipe, found)

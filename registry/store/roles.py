@@ -1,0 +1,54 @@
+"""PostgreSQL logins that can read the public relations and nothing else."""
+
+from contextlib import closing
+
+from registry.errors import InvalidInputError
+from registry.store.address import Address
+from registry.store.database import clear_errors
+from registry.store.readonly import connect_to_postgres
+from registry.store.relations import RELATIONS
+from registry.store.session import Session
+
+#: Rights that the login has, or can take up with SET ROLE. The query is allowed to find none.
+_EXCESS = """
+    WITH reach AS (SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER'))
+    SELECT 'is or can become the superuser ' || rolname FROM reach WHERE rolsuper
+    UNION ALL SELECT 'is a member of ' || rolname FROM reach WHERE rolname LIKE 'pg\\_%'
+    UNION ALL SELECT 'can create roles' FROM reach WHERE rolcreaterole
+    UNION ALL SELECT 'has rights to ' || c.relname FROM reach, pg_class c
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p') AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+        AND has_any_column_privilege(reach.oid, c.oid, 'SELECT, INSERT, UPDATE')
+    UNION ALL SELECT 'can call ' || p.proname FROM reach, pg_proc p
+        WHERE p.proname IN ('pg_read_file', 'pg_read_binary_file', 'pg_ls_dir', 'lo_import',
+            'lo_export') AND has_function_privilege(reach.oid, p.oid, 'EXECUTE')
+    LIMIT 1"""
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def grants(session: Session, role: str) -> str:
+    if not session.postgres:
+        raise InvalidInputError("Roles are for PostgreSQL. Share a SQLite registry as an export.")
+    database, schema = map(_quoted, session.rows("SELECT current_database(), current_schema()")[0])
+    views = ",\n    ".join(f"{schema}.{name}" for name in RELATIONS)
+    return (
+        f"GRANT CONNECT ON DATABASE {database} TO {_quoted(role)};\n"
+        f"GRANT USAGE ON SCHEMA {schema} TO {_quoted(role)};\n"
+        f"GRANT SELECT ON\n    {views}\nTO {_quoted(role)};"
+    )
+
+
+def check_restricted(address: Address) -> None:
+    """Raises unless the login is safe to lend to other people's SQL."""
+    if address.path is not None:
+        raise InvalidInputError("The login for SQL must be a postgresql:// URL.")
+    with clear_errors(address), closing(connect_to_postgres(address)) as connection:
+        if excess := connection.execute(_EXCESS).fetchone():
+            raise InvalidInputError(
+                f"The login in {address} {excess[0]}, so it cannot run other people's SQL. "
+                "Create a role with no other rights, and give it those of `registry db grants`."
+            )
+        connection.execute("SELECT 1 FROM runs LIMIT 1")
