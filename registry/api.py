@@ -255,7 +255,7 @@ class Registry:
         metric: str | None = None,
         step: int | None = None,
     ) -> Rows[results.Group]:
-        """Runs grouped by equal settings, at `step` or else at the last that a whole group reached."""
+        """Runs grouped by equal settings, at `step` or else the last that a group shares."""
         from registry.query import compare
 
         with self._database.read() as session:
@@ -433,16 +433,28 @@ class Registry:
 
     # SQL and exports
 
-    def sql(self, query: str, *, limit: int | None = None, timeout: float | None = None) -> Table:
+    def sql(
+        self,
+        query: str,
+        *,
+        limit: int | None = None,
+        timeout: float | None = None,
+        login: str | None = None,
+    ) -> Table:
         """Run one SELECT. Raises `QueryError` if it is wrong, would write, or takes too long.
 
-        Timestamps come as ISO 8601 text and JSON as text, from both databases.
+        Timestamps come as ISO 8601 text and JSON as text, from both databases. For SQL that
+        others wrote, give a `timeout` in seconds, and on PostgreSQL the URL of a `login` that has
+        the rights of `grants` and no more.
         """
-        from registry.store.readonly import run_query
+        from registry.store import readonly, roles
 
         paging.check_limit(limit)
         self._database.open()
-        return run_query(self._database.address, query, limit, timeout)
+        address = self._database.address
+        if login is not None:
+            address = roles.restricted_login(address, login)
+        return readonly.run_query(address, query, limit, timeout)
 
     def schema(self) -> Rows[results.Relation]:
         """The public relations, with a comment on each and on each column."""
@@ -483,7 +495,10 @@ class Registry:
         """Create the schema, or migrate it to this release's. An older file is backed up first."""
         backup, latest = migrate.upgrade(self._database.address), migrate.known_revisions()[-1]
         return results.SchemaVersion(
-            database=self.database, current=latest, latest=latest, backup=backup and str(backup)
+            database=self.database,
+            current=latest,
+            latest=latest,
+            backup=str(backup) if backup else None,
         )
 
     def copy_to(self, database: Location) -> int:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from registry.errors import FormatError, InvalidInputError
+from registry.errors import FormatError
 from registry.formats.text import decode
 
 FILE_NAME = "registry.toml"
@@ -51,9 +51,9 @@ def _read(path: Path) -> Config:
     try:
         return _parse(tomllib.loads(decode(path.read_bytes()).replace("\r\n", "\n")), path.parent)
     except OSError as error:
-        raise InvalidInputError(f"{path}: {error.strerror}") from error
+        raise FormatError(f"{path}: {error.strerror}") from error
     except (FormatError, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{path}: {error}") from error
+        raise FormatError(f"{path}: {error}") from error
 
 
 def _parse(document: dict[str, Any], folder: Path) -> Config:

@@ -15,7 +15,7 @@ from registry.ingest.merge.settings import flatten
 from registry.ingest.sources import open_file
 from registry.ingestors.configs import parse_json_config, parse_yaml_config
 from registry.ingestors.fields import mapping
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.query import lookup
 from registry.results import File, Match, Verified
 from registry.store.database import Database

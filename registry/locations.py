@@ -57,3 +57,9 @@ def folded(name: str) -> str:
 def parts(path: str) -> list[str]:
     """The names in a path that was written on any system."""
     return [part for part in _SEPARATORS.split(path) if part not in ("", ".")]
+
+
+def shared(first: list[str], second: list[str]) -> int:
+    """How many names two paths begin with in common."""
+    pairs = zip(first, second, strict=False)
+    return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))

@@ -10,7 +10,7 @@ down_revision = None
 
 INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-DOUBLE = sa.Double()
+DOUBLE: sa.Double[float] = sa.Double()
 BOOLEAN = sa.Boolean()
 BYTES = sa.LargeBinary()
 

@@ -9,7 +9,7 @@ from registry.errors import ExportError, InvalidInputError
 from registry.export.duckdb_file import write_duckdb
 from registry.export.parquet import write_parquet
 from registry.export.snapshot import Snapshot
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.store.database import Database
 
 

@@ -15,7 +15,7 @@ from registry.export import wide
 from registry.export.engine import connect, literal
 from registry.export.snapshot import FORMAT, Snapshot
 from registry.ingest.sources import remote
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.store.relations import RELATIONS
 
 #: Engines pass over names that start with an underscore.

@@ -53,7 +53,7 @@ def non_finite(line: Line) -> Iterator[Finding]:
             "error" if lasts else "info",
             f"{first.name} went NaN or infinite at step {first.nonfinite_step}"
             + (
-                ", and the losses did not recover. Resume from before it, with a lower learning rate."
+                ", and the losses did not recover. Resume from before it, at a lower rate."
                 if lasts
                 else ", and recovered. Look at the curve there."
             ),

@@ -52,8 +52,8 @@ def two_histories(line: Line) -> Iterator[Finding]:
             saved = f" The checkpoints at steps {some(passed)} are of the first." if passed else ""
             yield Finding(
                 "warning" if passed else "info",
-                f"Launch {later.launch} went back to step {begin} after launch {earlier.launch} had "
-                f"reached {earlier.last_step}, so the folder holds two histories.{saved} "
+                f"Launch {later.launch} went back to step {begin} after launch {earlier.launch} "
+                f"had reached {earlier.last_step}, so the folder holds two histories.{saved} "
                 "`registry curve` shows the one that training followed.",
             )
 

@@ -10,7 +10,7 @@ from registry.ingest.probes import Probes
 from registry.ingest.reading import Reading, Task, read_run
 from registry.records import Run
 from registry.store import values
-from registry.store.rows import MarkRow, RunRow
+from registry.store.rows import BehaviorRow, MarkRow, RunRow
 from registry.store.session import Session, chunks
 
 
@@ -174,9 +174,9 @@ def _goes_on(session: Session, stored: RunRow, run: Run) -> bool:
     """Whether a folder that shares no mark with the run at its place still continues that run."""
     if not _has_marks(session, stored):
         return True
-    reached = dict(
-        session.rows("SELECT behavior, steps FROM _behaviors WHERE run_id = ?", stored.run_id)  # type: ignore[arg-type]
-    )
+    reached = {
+        b.behavior: b.steps for b in session.select(BehaviorRow, "run_id = ?", stored.run_id)
+    }
     for behavior in run.behaviors:
         steps = reached.get(behavior.name or "")
         if not steps or not behavior.launches:

@@ -16,7 +16,7 @@ from registry.ingest.reading import Reading, Task
 from registry.ingest.workers import ReadAhead, choose_workers
 from registry.ingest.writer import ReadingFailed, Writer
 from registry.ingestors import catalog
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.results import IngestedRun, IngestReport, Problem
 from registry.store import values
 from registry.store.database import Database, is_about_values
@@ -128,10 +128,10 @@ class _Ingest:
         except Exception as error:
             if isinstance(error, DatabaseError) and not is_about_values(error):
                 raise
-            cause = error.__cause__ if isinstance(error, DatabaseError) else error
+            fault = error.__cause__ if isinstance(error, DatabaseError) else error
             self._problems[found.location] = masked(
                 f"what the {found.reader} ingestor read cannot be stored: "
-                f"{type(cause).__name__}: {cause}"
+                f"{type(fault).__name__}: {fault}"
             )
 
     def _finish(self, surveys: list[Survey], plan: Plan, probes: Probes) -> None:

@@ -31,8 +31,8 @@ def make_plan(
     """Adds the unchanged runs to `report`. Without a session, nothing is stored yet."""
     found: dict[str, Found] = {}
     for each in surveys:
-        for run in each.runs:
-            found.setdefault(run.location, run)
+        for met in each.runs:
+            found.setdefault(met.location, met)
     if session is None:
         return Plan([(run, None) for run in found.values()])
     stored = {}

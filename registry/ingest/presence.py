@@ -76,7 +76,7 @@ def _place(row: RunRow, location: str) -> PlaceRow:
 
 
 def leave(session: Session, run: RunRow, presence: str) -> None:
-    """Mark a run as missing or superseded. A superseded one's files are checked by its successor."""
+    """Mark a run as missing or superseded. A successor checks the files left to it."""
     gone = replace(run, presence=presence, gone_at=session.now, status=run.quiet_status)
     gone.running_until = None
     gone.stale = Stale.NOTHING if run.forgotten else Stale.CHANGED

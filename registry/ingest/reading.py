@@ -15,7 +15,7 @@ from registry.ingestors import catalog
 from registry.ingestors.files import Ledger, RunFiles
 from registry.ingestors.manifests import add_manifests
 from registry.ingestors.mlagents import read_loose_status
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.records import Run
 
 #: Raise it when a reader learns something new, so that ingests read every run again.

@@ -12,7 +12,7 @@ from registry import locations
 from registry.errors import SourceError
 from registry.ingest.sources import remote
 from registry.ingestors.folder import NOT_REGULAR, Entry, Folder, Probe
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 
 Peek: TypeAlias = Callable[[str, Entry, Probe], str | None]
 

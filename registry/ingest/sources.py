@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, cast
 
 from registry import locations
 from registry.errors import FormatError, SourceError
-from registry.ingestors.secrets import masked
 from registry.limits import MIB
+from registry.masking import masked
 
 
 def open_file(location: str, size: int | None = None) -> BinaryIO:

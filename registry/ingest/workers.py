@@ -201,7 +201,7 @@ class Cluster:
             from distributed import Client
         except ImportError as error:
             raise SourceError(
-                "--scheduler needs the registry's dask extra: pip install '.[dask]' in its checkout."
+                "--scheduler needs the dask extra: pip install '.[dask]' in the checkout."
             ) from error
         self._address = address
         try:

@@ -10,7 +10,7 @@ from registry import limits
 from registry.errors import FormatError
 from registry.formats.models.values import Group, Landmark, ModelFile, NotAModel
 from registry.ingestors.folder import NOT_REGULAR, Entry, is_event_file
-from registry.ingestors.secrets import masked
+from registry.masking import masked
 from registry.records import Curve, File, Launch, Mark, OptimizerGroup
 
 Value = TypeVar("Value")

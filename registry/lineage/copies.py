@@ -1,6 +1,5 @@
 """Folders that began as a copy of another, which the marks that they share give away."""
 
-import os
 from dataclasses import dataclass
 
 from registry import locations
@@ -63,7 +62,7 @@ def _by_name(facts: Facts, run_id: int, wants: set[str]) -> Original | None:
     )
     here = facts.run(run_id).location.split("/")
     nearness = {
-        other: len(os.path.commonprefix([here, facts.run(other).location.split("/")]))
+        other: locations.shared(here, facts.run(other).location.split("/"))
         for other in holders
         if not facts.run(other).forgotten
     }
@@ -85,8 +84,9 @@ def _by_arrival(facts: Facts, run_id: int) -> Original | None:
     for mark in newest:
         holders.update(
             facts.session.column(
-                "SELECT m.run_id FROM _marks m JOIN _runs r ON r.run_id = m.run_id WHERE m.mark = ? "
-                f"AND m.run_id < ? AND r.first_seen_at <= ? AND NOT r.forgotten LIMIT {_FEW}",
+                "SELECT m.run_id FROM _marks m JOIN _runs r ON r.run_id = m.run_id "
+                "WHERE m.mark = ? AND m.run_id < ? AND r.first_seen_at <= ? "
+                f"AND NOT r.forgotten LIMIT {_FEW}",
                 *(mark.mark, run_id, absent_at),
             )
         )
@@ -117,7 +117,7 @@ def copied_parent(child: Line, original: Original) -> Parent | None:
         default=None,
     )
     theirs = {(c.step, c.created_at, c.weights): c for c in line.checkpoints}
-    by_time = {(c.step, c.created_at): c for c in line.checkpoints if c.created_at}
+    by_time = {(c.step, c.created_at): c for c in line.checkpoints}
     came_along = [
         c
         for c in child.checkpoints
@@ -128,7 +128,7 @@ def copied_parent(child: Line, original: Original) -> Parent | None:
     checkpoint, step = None, shared[-1].last_step if shared else None
     if last is not None:
         step = last.step
-        checkpoint = by_time.get((step, last.created_at))
+        checkpoint = by_time.get((step, last.created_at)) if last.created_at else None
         checkpoint = checkpoint or theirs.get((step, last.created_at, last.weights))
     file = shared[0].key.rpartition(" ")[0] if shared else "the checkpoint list"
     return Parent(

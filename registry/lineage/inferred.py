@@ -74,7 +74,7 @@ def _by_continuation(child: Line, wants: set[str]) -> Parent | None:
     own = {c.weights: c for c in child.checkpoints if c.weights}
     if twins := [suspect for suspect in suspects if suspect[1].weights in own]:
         chosen = _only(twins)
-        source = _file(child, own[chosen[1].weights]) if chosen else ""
+        source = _file(child, own[chosen[1].weights or ""]) if chosen else ""
         reason = "has the very weights of the parent's checkpoint, and the log begins there"
     else:
         offset = child.inherited.get("normalizer")

@@ -86,11 +86,6 @@ def _folded(names: list[str]) -> list[str]:
     return [locations.folded(name) for name in names]
 
 
-def _shared(first: list[str], second: list[str]) -> int:
-    pairs = zip(first, second, strict=False)
-    return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
-
-
 class _Path:
     def __init__(self, child: Line, reference: ReferenceRow, text: str, names: list[str]) -> None:
         self._reference = reference
@@ -103,11 +98,11 @@ class _Path:
 
     def judge(self, location: str, holders: list[PlaceRow], end: int) -> Match | None:
         there, folder, home = _folded(locations.parts(location)), self.names[:end], self._home
-        agreeing = _shared(there[::-1], folder[::-1])
+        agreeing = locations.shared(there[::-1], folder[::-1])
         is_whole = agreeing == end
         if self._reference.maybe_external and not is_whole:
             return None
-        nearness = _shared(there[:-1], home)
+        nearness = locations.shared(there[:-1], home)
         start = len(there) - agreeing
         is_literal = is_whole and (
             start == 0

@@ -41,7 +41,7 @@ def latest_match(
     # Trainers take the last by name, which is the newest unless the names start with a month.
     newest = max(older, key=lambda each: each[:2], default=None)
     last = max(older, key=lambda each: each[1], default=None)
-    fitting = []
+    fitting: list[tuple[Line, CheckpointRow | None]] = []
     for line in {each[2] for each in (newest, last) if each is not None}:
         saved = [
             checkpoint

@@ -73,12 +73,12 @@ def list_checkpoints(
 
 
 def _sort_value(checkpoint: Checkpoint, name: str) -> float | None:
-    value = getattr(checkpoint, name)
-    if value is None or name in ("step", "size"):
-        return value
+    score, created_at = checkpoint.score, checkpoint.created_at
     if name == "created_at":
-        return float(value.timestamp())
-    return float(value if checkpoint.score_direction == "min" else -value)
+        return created_at.timestamp() if created_at else None
+    if name == "score":
+        return score if score is None or checkpoint.score_direction == "min" else -score
+    return checkpoint.step if name == "step" else checkpoint.size
 
 
 def describe(line: Line, row: CheckpointRow) -> Checkpoint:

@@ -126,7 +126,8 @@ def _sketches(session: Session, line: Line) -> Iterator[Iterable[Any]]:
     for part in chunks(ids):
         yield from session.rows(
             "SELECT c.checkpoint_id, c.run_id, c.behavior, w.sketch FROM _checkpoints c JOIN "
-            "_weights w ON w.weights = c.weights WHERE c.checkpoint_id IN ? AND w.sketch IS NOT NULL",
+            "_weights w ON w.weights = c.weights WHERE c.checkpoint_id IN ? "
+            "AND w.sketch IS NOT NULL",
             part,
         )
 

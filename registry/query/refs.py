@@ -90,7 +90,7 @@ def _place(facts: Facts, text: str) -> Target:
             return Target(facts, alias.run_id)
         checkpoint = session.one(CheckpointRow, alias.checkpoint_id)
         return Target(facts, alias.run_id, checkpoint.behavior, checkpoint)
-    if found := namesakes or next(filter(None, _readings(session, text)), None):
+    if found := namesakes or _first_reading(session, text):
         return Target(facts, _choose(text, found).run_id)
     target = _by_path(facts, text) or _by_behavior(facts, text)
     if target is None and text and (found := _ending(session, text)):
@@ -110,6 +110,10 @@ def _named(session: Session, text: str) -> list[RunRow]:
 
 def _ending(session: Session, end: str) -> list[RunRow]:
     return _runs(session, "substr(name, length(name) + 1 - length(?)) = ?", end, end)
+
+
+def _first_reading(session: Session, text: str) -> list[RunRow]:
+    return next((runs for runs in _readings(session, text) if runs), [])
 
 
 def _readings(session: Session, text: str) -> Iterator[list[RunRow]]:
@@ -142,7 +146,7 @@ def _choose(text: str, runs: list[RunRow]) -> RunRow:
 def _by_behavior(facts: Facts, text: str) -> Target | None:
     run, _, behavior = text.rpartition("/")
     session = facts.session
-    runs = _named(session, run) or next(filter(None, _readings(session, run)), []) if run else []
+    runs = _named(session, run) or _first_reading(session, run) if run else []
     having = [r for r in runs if any(s.behavior == behavior for s in facts.lines(r.run_id))]
     return Target(facts, _choose(run, having).run_id, behavior) if behavior and having else None
 

@@ -101,7 +101,7 @@ def _single(fields: Fields, name: str) -> Field:
     return field
 
 
-def split_names(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     """At commas, but not those inside the parentheses of a metric."""
     names, depth = [""], 0
     for character in text:
@@ -115,7 +115,7 @@ def split_names(text: str) -> list[str]:
 
 def _sort_keys(fields: Fields, sort: str) -> list[Key]:
     keys: list[Key] = []
-    names = split_names(sort)
+    names = _split_names(sort)
     if len(names) > 5:
         raise InvalidInputError("Sort by at most 5 keys.")
     for written in names:
@@ -141,6 +141,7 @@ def _after(keys: list[Key], last: tuple[Any, ...]) -> Sql:
 def describe_runs(
     session: Session, lines: list[tuple[int, str | None]], columns: Sequence[str] = ()
 ) -> list[Run]:
+    columns = [name for text in columns for name in _split_names(text)]
     if len(columns) > _MOST_FIELDS:
         raise InvalidInputError(f"Ask for at most {_MOST_FIELDS} columns.")
     fields = Fields(session)

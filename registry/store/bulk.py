@@ -43,16 +43,14 @@ def relation_rows(
 
 def table_rows(session: Session, layout: Layout) -> Generator[list[Any], None, None]:
     """In the order of the key, which is the same in both databases."""
-    names, key = (", ".join(f'"{n}"' for n in each) for each in (layout.columns, layout.key))
-    return stream(session, f"SELECT {names} FROM {layout.table} ORDER BY {key}")
+    key = ", ".join(f'"{name}"' for name in layout.key)
+    return stream(session, f"{layout.select} TRUE ORDER BY {key}")
 
 
 def load(session: Session, layout: Layout, rows: Sequence[Sequence[Any]]) -> None:
-    names = ", ".join(f'"{name}"' for name in layout.columns)
     if not session.postgres:
-        marks = ", ".join("?" * len(layout.columns))
-        session.driver.executemany(f"INSERT INTO {layout.table} ({names}) VALUES ({marks})", rows)
+        session.driver.executemany(layout.insert, rows)
         return
-    with session.driver.cursor().copy(f"COPY {layout.table} ({names}) FROM STDIN") as copy:
+    with session.driver.cursor().copy(f"COPY {layout.table} ({layout.names}) FROM STDIN") as copy:
         for row in rows:
             copy.write_row(row)

@@ -41,14 +41,15 @@ def grants(session: Session, role: str) -> str:
     )
 
 
-def check_restricted(address: Address) -> None:
+def restricted_login(registry: Address, login: str) -> Address:
     """Raises unless the login is safe to lend to other people's SQL."""
-    if address.path is not None:
-        raise InvalidInputError("The login for SQL must be a postgresql:// URL.")
+    address = Address.parse(login)
+    if registry.path or address.path or address.url.database != registry.url.database:
+        raise InvalidInputError(f"A login for SQL is a postgresql:// URL of {registry} itself.")
     with clear_errors(address), closing(connect_to_postgres(address)) as connection:
         if excess := connection.execute(_EXCESS).fetchone():
             raise InvalidInputError(
                 f"The login in {address} {excess[0]}, so it cannot run other people's SQL. "
                 "Create a role with no other rights, and give it those of `registry db grants`."
             )
-        connection.execute("SELECT 1 FROM runs LIMIT 1")
+    return address

@@ -4,6 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar, dataclass_transform
 
@@ -42,6 +43,29 @@ class Layout:
     booleans: tuple[str, ...]
     values_of: Callable[[Any], tuple[Any, ...]]
     key_of: Callable[[Any], tuple[Any, ...]]
+
+    @cached_property
+    def names(self) -> str:
+        return ", ".join(f'"{name}"' for name in self.columns)
+
+    @cached_property
+    def by_key(self) -> str:
+        return " AND ".join(f'"{name}" = ?' for name in self.key)
+
+    @cached_property
+    def select(self) -> str:
+        return f"SELECT {self.names} FROM {self.table} WHERE "
+
+    @cached_property
+    def insert(self) -> str:
+        return (
+            f"INSERT INTO {self.table} ({self.names}) VALUES ({', '.join('?' * len(self.columns))})"
+        )
+
+    @cached_property
+    def update(self) -> str:
+        others = ", ".join(f'"{name}" = ?' for name in self.columns if name not in self.key)
+        return f"UPDATE {self.table} SET {others} WHERE {self.by_key}"
 
 
 #: Row types in an order in which their rows can be inserted.

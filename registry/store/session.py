@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
-from functools import cache
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -58,7 +57,7 @@ class Session:
     def select(self, kind: type[Row], where: str = "TRUE", *arguments: Any) -> list[Row]:
         layout = LAYOUTS[kind]
         found = []
-        for stored in self.rows(_select(kind) + where, *arguments):
+        for stored in self.rows(layout.select + where, *arguments):
             fields = dict(zip(layout.columns, stored, strict=True))
             for name in layout.booleans:
                 if fields[name] is not None:
@@ -72,7 +71,7 @@ class Session:
 
     def one(self, kind: type[Row], *key: Any) -> Row:
         """The row with this key, which must exist."""
-        (found,) = self.select(kind, _matching(LAYOUTS[kind].key, " AND "), *key)
+        (found,) = self.select(kind, LAYOUTS[kind].by_key, *key)
         return found
 
     def among(self, kind: type[Row], column: str, keys: Iterable[Any]) -> list[Row]:
@@ -82,21 +81,19 @@ class Session:
     def insert(self, rows: Sequence[Any]) -> None:
         if rows:
             layout = LAYOUTS[type(rows[0])]
-            self._many(_insert(type(rows[0])), [layout.values_of(row) for row in rows])
+            self._many(layout.insert, [layout.values_of(row) for row in rows])
 
     def update(self, rows: Sequence[Any]) -> None:
         if rows:
             layout = LAYOUTS[type(rows[0])]
             others = [i for i, name in enumerate(layout.columns) if name not in layout.key]
             fields = [(layout.values_of(row), layout.key_of(row)) for row in rows]
-            self._many(
-                _update(type(rows[0])), [(*(row[i] for i in others), *key) for row, key in fields]
-            )
+            self._many(layout.update, [(*(row[i] for i in others), *key) for row, key in fields])
 
     def delete(self, rows: Sequence[Any]) -> None:
         if rows:
             layout = LAYOUTS[type(rows[0])]
-            sql = f"DELETE FROM {layout.table} WHERE {_matching(layout.key, ' AND ')}"
+            sql = f"DELETE FROM {layout.table} WHERE {layout.by_key}"
             self._many(sql, [layout.key_of(row) for row in rows])
 
     def sync(self, before: Collection[Row], after: Collection[Row]) -> bool:
@@ -161,30 +158,3 @@ class Session:
                 flat.append(argument)
             parts.append(piece)
         return "".join(parts), tuple([values.text(v) if type(v) is str else v for v in flat])
-
-
-def _names(columns: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in columns)
-
-
-def _matching(columns: Iterable[str], separator: str) -> str:
-    return separator.join(f'"{name}" = ?' for name in columns)
-
-
-@cache
-def _select(kind: type) -> str:
-    return f"SELECT {_names(LAYOUTS[kind].columns)} FROM {LAYOUTS[kind].table} WHERE "
-
-
-@cache
-def _insert(kind: type) -> str:
-    layout = LAYOUTS[kind]
-    marks = ", ".join("?" * len(layout.columns))
-    return f"INSERT INTO {layout.table} ({_names(layout.columns)}) VALUES ({marks})"
-
-
-@cache
-def _update(kind: type) -> str:
-    layout = LAYOUTS[kind]
-    others = _matching((name for name in layout.columns if name not in layout.key), ", ")
-    return f"UPDATE {layout.table} SET {others} WHERE {_matching(layout.key, ' AND ')}"

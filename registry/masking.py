@@ -69,12 +69,15 @@ def masked(value: Any) -> Any:
     return value
 
 
+def without_url_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "@" in text else text
+
+
 def _masked_text(text: str) -> str:
     if len(text) < 7:
         return text
     text = _KNOWN_TOKEN.sub(MASK, text)
-    if "@" in text:
-        text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+    text = without_url_passwords(text)
     if not _HINT.search(text):
         return text
     pieces, done = [], 0

@@ -1,0 +1,64 @@
+"""The `registry` command: arguments in, rendering out.
+
+These modules import only click when they load, so that `--help` is quick.
+"""
+
+import io
+import sys
+
+import click
+
+from registry.cli import admin, browse, curate, ingest, judge, trace
+from registry.errors import InvalidInputError, RegistryError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--db",
+    metavar="PATH_OR_URL",
+    help="A SQLite file or a postgresql:// URL. Default: REGISTRY_DB, else registry.toml's "
+    "database, else registry.db.",
+)
+@click.version_option(package_name="sql-experiment-registry", prog_name="registry")
+@click.pass_context
+def cli(context: click.Context, db: str | None) -> None:
+    """Turn a folder of training results into tables, and ask them where each model came from.
+
+    Start with `registry ingest results/`.
+
+    A REF is a run (its name, the unique end of its name, or its id), RUN/BEHAVIOR, RUN@STEP,
+    RUN@best, RUN@latest, RUN@final, an alias, or a path.
+    """
+    context.obj = db
+
+
+for _module in (ingest, browse, trace, judge, curate, admin):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(cli.main(prog_name="registry", standalone_mode=False, windows_expand_args=False))
+    except click.Abort:
+        _fail("Interrupted.", 130)
+    except click.ClickException as error:
+        shown = io.StringIO()
+        error.show(shown)
+        _fail(shown.getvalue().rstrip(), error.exit_code)
+    except RegistryError as error:
+        _fail(f"Error: {error}", 2 if isinstance(error, InvalidInputError) else 1)
+    except OSError as error:
+        _fail(f"Error: {error}", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    from registry.cli.output import printable
+    from registry.masking import without_url_passwords
+
+    for line in without_url_passwords(message).split("\n"):
+        click.echo(printable(line), err=True)
+    sys.exit(status)

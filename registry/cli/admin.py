@@ -1,0 +1,153 @@
+"""Commands that export, serve and maintain a registry."""
+
+from typing import Any
+
+import click
+
+from registry.cli.common import format_option, opened
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    "--to", type=click.Choice(["duckdb", "parquet"]), help="Default: duckdb, for x.duckdb."
+)
+@click.option("--project", help="Only this project's runs.")
+@click.option("--family", metavar="REF", help="Only the runs that edges join to this one.")
+def export(path: str, **options: Any) -> None:
+    """Write a snapshot as a DuckDB file, or as Parquet in a folder or an object store."""
+    from registry.cli.output import counted, say
+    from registry.masking import masked
+
+    rows = opened().export(path, **options)
+    nouns = {"runs": "run", "checkpoints": "checkpoint", "metrics": "point"}
+    counts = ", ".join(counted(rows[relation], noun) for relation, noun in nouns.items())
+    say(f"Exported {counts} to {masked(path)}.")
+
+
+@click.command()
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs tokens."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="0 takes a free one.",
+)
+@click.option("--require-tokens", is_flag=True, help="On loopback too, as behind a proxy.")
+@click.option(
+    "--sql-login",
+    metavar="URL",
+    envvar="REGISTRY_SQL_LOGIN",
+    show_envvar=True,
+    help="On PostgreSQL, the restricted login that runs SQL from the web. See `db grants`.",
+)
+@click.option(
+    "--sql-seconds",
+    type=click.FloatRange(0.01, 3600),
+    default=5.0,
+    show_default=True,
+    help="The time limit of SQL.",
+)
+@click.option(
+    "--sql-rows",
+    type=click.IntRange(1, 10**7),
+    default=10_000,
+    show_default=True,
+    help="The row cap of SQL.",
+)
+def serve(**options: Any) -> None:
+    """Serve the web page and the HTTP API."""
+    from registry.cli.output import remark
+    from registry.web.server import serve
+
+    serve(opened(), announce=remark, **options)
+
+
+@click.group()
+def db() -> None:
+    """Migrate the database, copy it, or grant rights to it."""
+
+
+@db.command()
+def upgrade() -> None:
+    """Create the schema, or migrate it to this release's."""
+    from registry.cli.output import say
+
+    version = opened().upgrade()
+    backup = f" The old file is kept as {version.backup}." if version.backup else ""
+    say(f"{version.database} has schema {version.current}.{backup}")
+
+
+@db.command()
+@format_option
+def current(form: str) -> None:
+    """Show the schema's revision, and this release's."""
+    from registry.cli.output import show_rows
+    from registry.table import Rows
+
+    version = opened().schema_version()
+    if version.current is None:
+        raise click.ClickException(f"There is no registry at {version.database} yet.")
+    show_rows(Rows(type(version), [version]), form, "current latest database")
+
+
+@db.command()
+@click.argument("url")
+def copy(url: str) -> None:
+    """Copy the whole registry into an empty database, and verify it."""
+    from registry.api import Registry
+    from registry.cli.output import counted, say
+
+    rows = opened().copy_to(url)
+    say(f"Copied {counted(rows, 'row')} to {Registry(url).database}, and compared each.")
+
+
+@db.command()
+@click.argument("role")
+def grants(role: str) -> None:
+    """Print the SQL that lets a PostgreSQL role read the public relations alone."""
+    click.echo(opened().grants(role))
+
+
+@click.group()
+def token() -> None:
+    """Manage tokens for the HTTP API."""
+
+
+@token.command()
+@click.argument("name")
+@click.option(
+    "--scope",
+    type=click.Choice(["read", "write"]),
+    default="read",
+    show_default=True,
+    help="write includes read.",
+)
+def create(name: str, scope: Any) -> None:
+    """Make a token, and print its secret this once."""
+    click.echo(opened().create_token(name, scope))
+
+
+@token.command("list")
+@format_option
+def list_tokens(form: str) -> None:
+    """List tokens, without their secrets."""
+    from registry.cli.output import show_rows
+
+    show_rows(opened().tokens(), form, empty="No tokens.")
+
+
+@token.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Refuse a token from the next request on."""
+    from registry.cli.output import remark
+
+    opened().revoke_token(name)
+    remark(f"Revoked {name}.")
+
+
+COMMANDS = [export, serve, db, token]

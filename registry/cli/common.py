@@ -1,0 +1,34 @@
+"""What the commands share: the registry, and the options that several of them take."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from registry.api import Registry
+
+FORMATS = ["table", "json", "csv"]
+
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(FORMATS),
+    default="table",
+    help="json and csv have every field, at full precision.",
+)
+where_option = click.option(
+    "--where",
+    metavar="FILTER",
+    multiple=True,
+    callback=lambda _, __, tests: " and ".join(f"({test})" for test in tests) or None,
+    help="Only runs that pass, such as 'learning_rate < 1e-3 and status = finished'.",
+)
+limit_option = click.option("--limit", type=click.IntRange(min=1), help="At most this many rows.")
+
+
+def opened() -> "Registry":
+    """The registry that --db names. It is closed when the command ends."""
+    from registry.api import Registry
+
+    context = click.get_current_context()
+    return context.with_resource(Registry(context.obj))

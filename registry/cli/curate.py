@@ -1,0 +1,122 @@
+"""Commands for what people add or correct."""
+
+import sys
+from typing import Any
+
+import click
+
+from registry.cli.common import format_option, opened
+from registry.cli.trace import show_edges
+
+
+@click.command()
+@click.argument("ref", required=False)
+@click.argument("tags", nargs=-1, metavar="[TAG]...")
+@click.option("--remove", is_flag=True, help="Remove these tags.")
+@format_option
+def tag(ref: str | None, tags: tuple[str, ...], remove: bool, form: str) -> None:
+    """Tag a run or a checkpoint. Without a TAG, list tags."""
+    from registry.cli.output import show_rows
+
+    if remove and not tags:
+        raise click.UsageError("--remove needs a REF and a TAG.")
+    registry = opened()
+    change = registry.untag if remove else registry.tag
+    found = change(ref, *tags) if ref is not None and tags else registry.tags(ref)
+    show_rows(found, form, "ref text created_at", empty="No tags.")
+
+
+@click.command()
+@click.argument("ref", required=False)
+@click.argument("text", nargs=-1, metavar="[TEXT]")
+@format_option
+def note(ref: str | None, text: tuple[str, ...], form: str) -> None:
+    """Add a note to a run or a checkpoint. Without TEXT, list notes."""
+    from registry.cli.output import show_rows
+
+    registry = opened()
+    if ref is not None and text:
+        registry.note(ref, " ".join(text))
+    show_rows(registry.notes(ref), form, "ref created_at text", empty="No notes.")
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.argument("ref", required=False)
+@click.option("--expect", metavar="REF", help="Fail unless the alias means this now.")
+@click.option("--if-unset", is_flag=True, help="Fail if the alias is set.")
+@click.option("--remove", is_flag=True, help="Remove it. Its history stays.")
+@format_option
+def alias(
+    name: str | None, ref: str | None, expect: str | None, if_unset: bool, remove: bool, form: str
+) -> None:
+    """Point a name such as production at a REF. Without a REF, show its history."""
+    from registry.cli.output import remark, show_rows
+
+    if remove and (name is None or ref is not None):
+        raise click.UsageError("--remove takes a NAME and no REF.")
+    registry = opened()
+    if name is not None and remove:
+        registry.unalias(name, expect=expect)
+    elif name is not None and ref is not None:
+        if registry.alias(name, ref, expect=expect, if_unset=if_unset).checkpoint_id is not None:
+            remark(registry.resolve(ref).remark)
+    found = registry.aliases(name, history=name is not None)
+    show_rows(found, form, "alias ref set_at replaced_at", empty="No aliases.")
+
+
+@click.command()
+@click.argument("child")
+@click.argument("parent", required=False)
+@click.option(
+    "--kind",
+    type=click.Choice(["initialized", "resumed", "copied", "adapter"]),
+    default="initialized",
+    help="With resumed and copied, the child's steps go on from the parent's.",
+)
+@click.option("--step", type=int, help="The fork's step, where no checkpoint is on record there.")
+@click.option("--reason", help="Kept as the edge's evidence.")
+@click.option("--reset", is_flag=True, help="Undo every link and unlink of CHILD.")
+@format_option
+def link(child: str, parent: str | None, reset: bool, form: str, **options: Any) -> None:
+    """Say that CHILD came from PARENT, whatever its files suggest."""
+    if reset == (parent is not None):
+        raise click.UsageError("Give a PARENT, or --reset.")
+    registry = opened()
+    edges = (
+        registry.reset_links(child) if parent is None else registry.link(child, parent, **options)
+    )
+    show_edges(edges, form, f"{child} has no parent.")
+
+
+@click.command()
+@click.argument("child")
+@click.argument("parent", required=False)
+@format_option
+def unlink(child: str, parent: str | None, form: str) -> None:
+    """Say that CHILD did not come from PARENT, or from anything."""
+    show_edges(opened().unlink(child, parent), form, f"{child} has no parent now.")
+
+
+@click.command()
+@click.argument("ref", metavar="RUN")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask on a terminal.")
+@click.option("--undo", is_flag=True, help="Let the next ingest read this run's files again.")
+def forget(ref: str, yes: bool, undo: bool) -> None:
+    """Erase a run's rows, and have ingests pass it over. Its files are not touched."""
+    from registry.cli.output import printable, remark
+
+    registry = opened()
+    if undo:
+        registry.unforget(ref)
+        remark(f"The next ingest reads {ref} again.")
+        return
+    name = registry.show(ref).run.ref
+    if not yes and sys.stdin.isatty():
+        question = f"Erase {printable(name)} with its notes, and all that its files no longer hold?"
+        click.confirm(question, abort=True, err=True)
+    registry.forget(ref)
+    remark(f"Forgot {name}.")
+
+
+COMMANDS = [tag, note, alias, link, unlink, forget]

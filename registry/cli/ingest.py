@@ -1,0 +1,162 @@
+"""`registry ingest`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from registry.cli.common import format_option, opened
+from registry.errors import DatabaseError, SchemaError, SourceError
+
+if TYPE_CHECKING:
+    from registry.api import Registry
+    from registry.results import IngestReport
+
+_OUTCOMES = ("added", "changed", "moved", "unchanged", "missing", "superseded", "forgotten")
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("--project", help="A label for these runs. Default: the folder above the given one.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Names or paths to pass over.")
+@click.option(
+    "--jobs", "-j", type=click.IntRange(min=1), help="Processes that read. Default: auto."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Read and hash on this Dask cluster.")
+@click.option("--no-hash", is_flag=True, help="Read only headers. A later ingest fills in hashes.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and store nothing.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if any file was skipped.")
+@click.option("--watch", is_flag=True, help="Keep ingesting until Ctrl-C.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(min=0.1, max=86400),
+    default=5.0,
+    show_default=True,
+    help="Seconds between two looks of --watch.",
+)
+@format_option
+def ingest(
+    paths: tuple[str, ...],
+    no_hash: bool,
+    strict: bool,
+    watch: bool,
+    interval: float,
+    form: str,
+    **options: Any,
+) -> None:
+    """Read runs from folders, files or URLs. Nothing under them is changed."""
+    if watch and (strict or options["dry_run"]):
+        raise click.UsageError("--watch goes with neither --strict nor --dry-run.")
+    registry = opened()
+
+    def once() -> "IngestReport":
+        with _progress() as progress:
+            return registry.ingest(*paths, hashing=not no_hash, progress=progress, **options)
+
+    if watch:
+        _watch(once, interval, form)
+        return
+    report = once()
+    _warn(report, set())
+    _summarize(report, form, is_dry=options["dry_run"])
+    if form == "table" and not options["dry_run"]:
+        _suggest(registry, report)
+    if report.empty_paths:
+        raise SourceError(f"No run was found in {', '.join(report.empty_paths)}.")
+    if strict and report.problems:
+        raise click.ClickException("Files were skipped, and --strict was given.")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None] | None]:
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def advance(done: int, total: int) -> None:
+            if not bars:
+                bar: Any = click.progressbar(
+                    length=total, label="Reading", show_pos=True, file=sys.stderr
+                )
+                bars.append(stack.enter_context(bar))
+            bars[0].update(1)
+
+        yield advance if sys.stderr.isatty() else None
+
+
+def _watch(once: Callable[[], "IngestReport"], interval: float, form: str) -> None:
+    """Polls, since file events miss what happens on network disks and in object stores."""
+    from registry.cli.output import remark
+
+    seen: set[object] = set()
+    is_first = True
+    try:
+        while True:
+            try:
+                report = once()
+            except (SourceError, DatabaseError) as error:
+                if isinstance(error, SchemaError) or (is_first and "No run" not in str(error)):
+                    raise
+                if str(error) not in seen:
+                    remark(f"Warning: {error} Trying again.")
+                seen.add(str(error))
+            else:
+                _warn(report, seen)
+                seen = set(report.problems)
+                news = (report.added, report.changed, report.moved, report.missing)
+                if is_first or any(news):
+                    _summarize(report, form, is_dry=False)
+            if is_first:
+                remark(f"Watching every {interval:g} s. Ctrl-C stops.")
+            is_first = False
+            time.sleep(interval)
+    except KeyboardInterrupt:
+        remark("Stopped.")
+
+
+def _warn(report: "IngestReport", known: set[object]) -> None:
+    from registry.cli.output import remark
+
+    for problem in report.problems:
+        if problem not in known:
+            remark(f"Warning: {problem.location}: {problem.cause}")
+
+
+def _summarize(report: "IngestReport", form: str, *, is_dry: bool) -> None:
+    from registry.cli.output import counted, say, show_rows
+    from registry.table import Table
+
+    runs = {outcome: getattr(report, outcome) for outcome in _OUTCOMES}
+    if form != "table":
+        rows = [(how, r.run_id, r.name, r.location, None) for how in runs for r in runs[how]]
+        rows += [("skipped", None, None, p.location, p.cause) for p in report.problems]
+        show_rows(Table(("outcome", "run_id", "name", "location", "cause"), rows), form)
+        return
+    always = ("added", "changed", "unchanged")
+    counts = [f"{len(found):,} {how}" for how, found in runs.items() if found or how in always]
+    skipped = f"{counted(len(report.problems), 'file')} skipped"
+    say(f"{'Dry run, nothing stored. ' if is_dry else ''}Runs: {', '.join(counts)}. {skipped}.")
+    if report.checkpoints_added or report.points_added:
+        new = counted(report.checkpoints_added, "checkpoint"), counted(report.points_added, "point")
+        say(f"New: {new[0]} and {new[1]}.")
+    for how, found in runs.items():
+        if found and how != "unchanged":
+            more = f" and {len(found) - 6:,} more" if len(found) > 6 else ""
+            say(f"  {how}: {', '.join(run.name for run in found[:6])}{more}")
+
+
+def _suggest(registry: "Registry", report: "IngestReport") -> None:
+    from registry.cli.output import say
+
+    is_chosen = click.get_current_context().obj is not None
+    say(f"Stored in {registry.database}. Try next{', with the same --db' if is_chosen else ''}:")
+    say("  registry runs     what is there")
+    say("  registry check    what deserves a look")
+    say("  registry serve    curves and lineage in a browser")
+    if report.problems:
+        say('  registry sql "SELECT * FROM ingest_problems"')
+
+
+COMMANDS = [ingest]

@@ -1,0 +1,86 @@
+"""Commands that weigh runs up."""
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from registry.cli.common import format_option, limit_option, opened, where_option
+
+_SEVERITIES = ["info", "warning", "error"]
+
+
+@click.command()
+@click.argument("refs", nargs=-1, metavar="[RUN]...")
+@where_option
+@click.option("--metric", help="Default: the one that scores each run.")
+@click.option("--step", type=int, help="Default: the last that all runs of a group reached.")
+@format_option
+def compare(refs: tuple[str, ...], form: str, **options: Any) -> None:
+    """Group runs by equal settings, with mean, spread and seeds at equal steps."""
+    from registry.cli.output import show_rows
+
+    names = "behavior metric step count seeds mean std min max parent runs settings"
+    show_rows(opened().compare(*refs, **options), form, names, empty="No runs match.")
+
+
+@click.command()
+@click.argument("config")
+@format_option
+def tried(config: str, form: str) -> None:
+    """Find the runs that had a config file's settings, or else the nearest."""
+    from registry.cli.output import remark, show_rows
+
+    trials = opened().tried(config)
+    names = "ref best_score equal unrecorded differences"
+    show_rows(trials, form, names, always=["is_same"], empty="No run has most of these settings.")
+    if trials and not trials[0].is_same:
+        remark("No run is known to have had exactly these settings. Those above are the nearest.")
+
+
+@click.command()
+@click.argument("ref", required=False, metavar="[RUN]")
+@click.option(
+    "--severity", type=click.Choice(_SEVERITIES), default="info", help="The least to show."
+)
+@click.option("--rule", help="Only this rule's findings.")
+@click.option("--fail-on", type=click.Choice(_SEVERITIES), help="Exit with 1 if any is this bad.")
+@limit_option
+@format_option
+def check(ref: str | None, fail_on: Any, form: str, **options: Any) -> None:
+    """List findings: lost peaks, broken parents, partial loads and more."""
+    from registry.cli.output import counted, remark, show_rows
+
+    registry = opened()
+    found = registry.check(ref, **options)
+    show_rows(found, form, "severity ref rule message", empty="No findings.")
+    counts = Counter(finding.severity for finding in found)
+    remark(", ".join(counted(count, severity) for severity, count in counts.items()))
+    if fail_on and registry.check(ref, severity=fail_on, rule=options["rule"], limit=1):
+        raise click.ClickException(f"There are findings of severity {fail_on} or worse.")
+
+
+@click.command()
+@click.argument("refs", nargs=-1, metavar="[RUN]...")
+@where_option
+@click.option("--kept", is_flag=True, help="Also list the files that stay, each with its reasons.")
+@format_option
+def reclaimable(refs: tuple[str, ...], where: str | None, kept: bool, form: str) -> None:
+    """List checkpoint files that could go, as of the last ingest. Deletes nothing."""
+    from registry.cli.output import counted, remark, show_rows, size
+    from registry.results import StoredFile
+    from registry.table import Rows
+
+    files = opened().reclaimable(*refs, where=where, kept=True)
+    shown = Rows(StoredFile, [file for file in files if kept or file.reclaimable])
+    show_rows(shown, form, "run step size location reason", empty="Nothing could go.")
+    sizes: dict[str, list[int]] = {"": []}
+    for file in files:
+        sizes.setdefault((file.reason or "").partition(",")[0], []).append(file.size)
+    for reason, each in sizes.items():
+        fate = f"stay as {reason}" if reason else "could go"
+        remark(f"{size(sum(each)):>9} in {counted(len(each), 'file')} {fate}")
+    remark("Nothing was deleted.")
+
+
+COMMANDS = [compare, tried, check, reclaimable]

@@ -1,0 +1,72 @@
+"""A curve in the terminal: in braille dots, or in ASCII where those cannot be written."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+import click
+
+from registry.cli.output import cell, say
+from registry.results import Point
+
+_ROWS = 16
+#: The bit of each dot of a braille cell, by column and row.
+_DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
+_COLOURS = ("cyan", "yellow", "green", "magenta")
+
+
+def show_plot(points: Sequence[Point]) -> None:
+    last = points[-1]
+    say(f"{last.name} of {last.run}" + (f" ({last.behavior})" if last.behavior else ""))
+    stretches: dict[tuple[int, int, bool], list[Point]] = {}
+    for key, stretch in groupby(points, lambda p: (p.run_id, p.launch, p.abandoned)):
+        stretches.setdefault(key, []).extend(stretch)
+    lines = [
+        [(p.total_step, p.value) for p in s if p.value is not None] for s in stretches.values()
+    ]
+    if any(lines):
+        _draw(lines)
+    for at, own in enumerate(stretches.values()):
+        first, numbers = own[0], [p.value for p in own if p.value is not None]
+        click.secho("  -- ", fg=_COLOURS[at % len(_COLOURS)], nl=False)
+        text = f"{first.run}, launch {first.launch}{' (abandoned)' if first.abandoned else ''}: "
+        text += f"steps {first.step} to {own[-1].step}"
+        if numbers:
+            text += (
+                f", min {cell(min(numbers))}, max {cell(max(numbers))}, last {cell(numbers[-1])}"
+            )
+        say(text + (f", {odd} not finite" if (odd := len(own) - len(numbers)) else ""))
+
+
+def _draw(lines: list[list[tuple[int, float]]]) -> None:
+    steps, numbers = zip(*(point for line in lines for point in line), strict=True)
+    left, right, low, high = min(steps), max(steps), min(numbers), max(numbers)
+    labels = {0: f"{high:.4g}", _ROWS - 1: f"{low:.4g}"}
+    margin = max(map(len, labels.values()))
+    columns = max(20, min(shutil.get_terminal_size().columns, 120) - margin - 3)
+
+    def place(step: int, value: float) -> tuple[int, int]:
+        x = (step - left) / (right - left) if right > left else 0.5
+        y = (high / 2 - value / 2) / span if (span := high / 2 - low / 2) else 0.5
+        return round(x * (2 * columns - 1)), round(y * (4 * _ROWS - 1))
+
+    cells: dict[tuple[int, int], tuple[int, int]] = {}
+    for at, line in enumerate(lines):
+        dots = [place(*point) for point in line]
+        for (x0, y0), (x1, y1) in set(pairwise(dots[:1] + dots)):
+            length = max(abs(x1 - x0), abs(y1 - y0), 1)
+            for i in range(length + 1):
+                x, y = x0 + round((x1 - x0) * i / length), y0 + round((y1 - y0) * i / length)
+                bits, _ = cells.get((x // 2, y // 4), (0, at))
+                cells[x // 2, y // 4] = bits | _DOTS[x % 2][y % 4], at
+    has_braille = (sys.stdout.encoding or "").lower().startswith("utf")
+    for row in range(_ROWS):
+        text = ""
+        for column in range(columns):
+            bits, at = cells.get((column, row), (0, 0))
+            mark = chr(0x2800 + bits) if has_braille else "*"
+            text += click.style(mark, fg=_COLOURS[at % len(_COLOURS)]) if bits else " "
+        click.echo(f"{labels.get(row, ''):>{margin}} |{text.rstrip()}")
+    say(f"{'':>{margin}} +{'-' * columns}")
+    say(f"{'':>{margin}}  {left}{right:>{columns - len(str(left))}}")

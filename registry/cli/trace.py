@@ -1,0 +1,144 @@
+"""Commands that say where something came from."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from registry.cli.common import FORMATS, format_option, opened
+from registry.errors import AmbiguousError, NotFoundError
+
+if TYPE_CHECKING:
+    from registry.api import Registry
+    from registry.results import Edge
+    from registry.table import Rows
+
+
+def show_edges(edges: "Rows[Edge]", form: str, empty: str) -> None:
+    from registry.cli.output import show_rows
+
+    names = "depth child_ref behavior parent_ref parent_step kind certainty"
+    if any(edge.parent_run_id is None for edge in edges):
+        names += " is_external reference"
+    last = "changes" if any(edge.changes for edge in edges) else "evidence"
+    show_rows(edges, form, f"{names} {last}", empty=empty)
+
+
+@click.command()
+@click.argument("ref")
+@click.option("--descendants", is_flag=True, help="What came from it, in place of its ancestors.")
+@click.option("--family", is_flag=True, help="Its ancestors, and all that came from them.")
+@click.option(
+    "--changes", is_flag=True, help="The settings and optimizer groups that each hop changed."
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice([*FORMATS, "dot", "mermaid"]),
+    default="table",
+    help="Rows, or a graph.",
+)
+def lineage(ref: str, descendants: bool, family: bool, changes: bool, form: str) -> None:
+    """Show ancestors with their evidence. REF may be a stray model file."""
+    from registry.cli import graphs, output
+
+    if descendants and family:
+        raise click.UsageError("Give --descendants or --family, not both.")
+    registry = opened()
+
+    def walk(start: str) -> "Rows[Edge]":
+        if family or descendants:
+            return registry.lineage(
+                start, direction="family" if family else "descendants", changes=changes
+            )
+        return registry.lineage(start, changes=changes)
+
+    try:
+        edges = walk(ref)
+    except NotFoundError:
+        if not os.path.isfile(ref):
+            raise
+        edges = walk(ref := _source_of(registry, ref))
+    if form in ("dot", "mermaid"):
+        output.write_data(getattr(graphs, form)(edges, ref))
+    else:
+        show_edges(
+            edges, form, f"{ref} has no {'descendants' if descendants else 'parent'} on record."
+        )
+
+
+def _source_of(registry: "Registry", file: str) -> str:
+    from registry.cli.output import remark
+
+    matches = registry.which(file)
+    if not matches:
+        raise _no_match(file)
+    if len({match.run_id for match in matches}) > 1:
+        refs = [match.ref for match in matches]
+        raise AmbiguousError(f"{file} matches {', '.join(refs)}. Give one of these.", refs)
+    remark(f"{file} is {matches[0].ref}, by {matches[0].match}.")
+    return matches[0].ref
+
+
+def _no_match(file: str) -> NotFoundError:
+    return NotFoundError(
+        f"{file} matches no checkpoint, by hash or by weights. "
+        "Ingest the folder that it came from, without --no-hash."
+    )
+
+
+@click.command()
+@click.argument("ref")
+@click.argument("other", required=False, metavar="[REF]")
+@format_option
+def diff(ref: str, other: str | None, form: str) -> None:
+    """Compare settings, optimizer groups, tensors and versions. One REF: against its parent."""
+    from registry.cli.output import show_rows
+
+    show_rows(opened().diff(ref, other), form, empty="Nothing on record differs.")
+
+
+@click.command()
+@click.argument("file")
+@format_option
+def which(file: str, form: str) -> None:
+    """Find the checkpoint that a model file is a copy of, even renamed or converted."""
+    from registry.cli.output import remark, show_rows
+
+    matches = opened().which(file)
+    if matches or form != "table":
+        show_rows(matches, form, "ref match location", always=["on_disk"])
+    if not matches:
+        raise _no_match(file)
+    if len({match.run_id for match in matches}) > 1:
+        remark("Several runs hold it. Equal bytes don't say which one it was taken from.")
+
+
+@click.command()
+@click.argument("ref")
+@click.option("--limit", type=click.IntRange(min=1), default=20, show_default=True, help="Rows.")
+@format_option
+def similar(ref: str, limit: int, form: str) -> None:
+    """List runs with similar weights. That shows a family, and makes no edge."""
+    from registry.cli.output import show_rows
+
+    found = opened().similar(ref, limit=limit)
+    show_rows(found, form, "ref similarity distance relation", empty="No run has similar weights.")
+
+
+@click.command()
+@click.argument("ref")
+@format_option
+def verify(ref: str, form: str) -> None:
+    """Hash the files of a checkpoint or a run. Exits with 1 unless they match the record."""
+    from registry.cli.output import counted, show_rows
+
+    files = opened().verify(ref)
+    show_rows(files, form, "state location size sha256", empty=f"{ref} has no files on disk.")
+    if not files or (failed := sum(file.state != "ok" for file in files)):
+        raise click.ClickException(
+            f"{counted(failed, 'file') if files else 'It'} could not be verified."
+        )
+
+
+COMMANDS = [lineage, diff, which, similar, verify]

@@ -1,0 +1,62 @@
+"""Puts the routes, the guard and the page together."""
+
+import mimetypes
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from registry.api import Registry
+from registry.web import reads, writes
+from registry.web.failures import RESPONSES, handle_failures
+from registry.web.guard import Guard
+
+_STATIC = Path(__file__).with_name("static")
+_VIEWS = ("/", "/runs/{_:path}", "/lineage/{_:path}", "/compare", "/findings", "/sql")
+
+
+def create_app(
+    registry: Registry,
+    *,
+    requires_tokens: bool = False,
+    sql_login: str | None = None,
+    sql_seconds: float = 5,
+    sql_rows: int = 10_000,
+) -> FastAPI:
+    app = FastAPI(
+        title="registry",
+        version="1",
+        description="Runs, checkpoints and their lineage. Later releases may add fields.",
+        # Swagger's page would be loaded from the internet.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.registry, app.state.requires_tokens = registry, requires_tokens
+    app.state.sql_login, app.state.sql_seconds, app.state.sql_rows = (
+        sql_login,
+        sql_seconds,
+        sql_rows,
+    )
+    app.add_middleware(Guard, checks_origin=not requires_tokens)
+    handle_failures(app)
+    for router in (reads.router, writes.router):
+        app.include_router(router, prefix="/api/v1", responses=RESPONSES)
+
+    @app.get("/healthz", responses=RESPONSES)
+    def health() -> dict[str, str]:
+        """Whether the server can read its database. Needs no token."""
+        registry.changes(limit=1)
+        return {"status": "ok"}
+
+    def view() -> FileResponse:
+        return FileResponse(_STATIC / "index.html")
+
+    for path in _VIEWS:
+        app.add_api_route(path, view, include_in_schema=False)
+    # Windows can have .js registered as plain text, which a browser refuses to run.
+    mimetypes.add_type("text/javascript", ".js")
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app

@@ -1,0 +1,84 @@
+"""One shape for every error."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from registry import errors
+
+_CODES = {
+    400: "invalid",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    409: "conflict",
+    413: "too_large",
+    503: "unavailable",
+}
+_STATUSES = {errors.NotFoundError: 404, errors.ConflictError: 409, errors.AmbiguousError: 409}
+
+
+class Cause(BaseModel):
+    code: str = Field(description=f"ambiguous, query, or one of: {', '.join(_CODES.values())}.")
+    message: str
+    candidates: list[str] = Field(description="What an ambiguous or mistyped name could mean.")
+
+
+class Failure(BaseModel):
+    error: Cause
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Failure, "description": "The request was refused."},
+    503: {"model": Failure, "description": "The database cannot be used."},
+}
+
+
+def failure(
+    status: int,
+    message: str,
+    *,
+    code: str | None = None,
+    candidates: Sequence[str] = (),
+    headers: Mapping[str, str] | None = None,
+) -> JSONResponse:
+    text = message.encode("utf-8", "backslashreplace").decode()
+    cause = Cause(code=code or _CODES.get(status, "error"), message=text, candidates=[*candidates])
+    return JSONResponse(Failure(error=cause).model_dump(), status, headers)
+
+
+def handle_failures(app: FastAPI) -> None:
+    @app.exception_handler(errors.RegistryError)
+    async def refused(_: Request, error: errors.RegistryError) -> JSONResponse:
+        if isinstance(error, errors.DatabaseError):
+            logging.getLogger("uvicorn.error").error("%s", error)
+            return failure(503, "The database cannot be used. The server's log says why.")
+        return failure(
+            _STATUSES.get(type(error), 400),
+            str(error),
+            code={errors.AmbiguousError: "ambiguous", errors.QueryError: "query"}.get(type(error)),
+            candidates=getattr(error, "candidates", ()) or getattr(error, "suggestions", ()),
+        )
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
+        return failure(400, "; ".join(faults))
+
+    @app.exception_handler(HTTPException)
+    async def plain(request: Request, error: HTTPException) -> JSONResponse:
+        is_unrouted = error.detail in ("Not Found", "Method Not Allowed")
+        unrouted = f"There is no {request.method} {request.url.path}. See /openapi.json."
+        message = unrouted if is_unrouted else error.detail
+        return failure(error.status_code, message, headers=error.headers)
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> JSONResponse:
+        return failure(500, "The server failed. Its log says why.")

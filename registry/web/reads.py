@@ -1,0 +1,233 @@
+"""Routes that only read."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from pydantic import BaseModel, Field
+
+from registry import results
+from registry.web.guard import may_read
+from registry.web.shapes import Cursor, Limit, Opened, OptionalRef, Page, Ref, Where, page
+
+router = APIRouter(dependencies=[Depends(may_read)])
+
+
+class Feed(BaseModel):
+    items: list[results.Change]
+    last: int = Field(description="Give it as `after` in the next poll.")
+
+
+class SqlQuery(BaseModel):
+    query: str = Field(examples=["SELECT name, status FROM runs"])
+    limit: int | None = Field(None, ge=1, strict=True, description="The server's cap still holds.")
+
+
+class SqlAnswer(BaseModel):
+    columns: list[str]
+    rows: list[list[Any]]
+    truncated: bool
+
+
+@router.get("/runs", response_model=Page[results.Run])
+def list_runs(
+    registry: Opened,
+    where: Where = None,
+    search: str | None = None,
+    sort: Annotated[str, Query(description="As in `registry runs --sort`.")] = "name",
+    columns: Annotated[str, Query(description="Settings or metrics, with commas between.")] = "",
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Any:
+    """One item a run."""
+    return page(
+        registry.runs(
+            where=where, search=search, sort=sort, columns=[columns], limit=limit, cursor=cursor
+        )
+    )
+
+
+@router.get("/runs/{ref:path}")
+def show_run(registry: Opened, ref: str) -> results.Details:
+    """All that is on record about a run."""
+    return registry.show(ref)
+
+
+@router.get("/resolve/{ref:path}")
+def resolve(registry: Opened, ref: str) -> results.Resolved:
+    """The checkpoint that a REF such as `production` means, with its files and hashes."""
+    return registry.resolve(ref)
+
+
+@router.get("/setting-keys")
+def list_setting_keys(registry: Opened) -> list[str]:
+    """The key of every setting that has been seen."""
+    return registry.setting_keys()
+
+
+@router.get("/checkpoints", response_model=Page[results.Checkpoint])
+def list_checkpoints(
+    registry: Opened,
+    ref: OptionalRef = None,
+    where: Where = None,
+    best: bool = False,
+    on_disk: bool | None = None,
+    sort: str = "run",
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Any:
+    """Checkpoints of one run or of all. With `best`, the best on disk of each."""
+    return page(
+        registry.checkpoints(
+            ref, where=where, best=best, on_disk=on_disk, sort=sort, limit=limit, cursor=cursor
+        )
+    )
+
+
+@router.get("/manifests", response_model=Page[results.Manifest])
+def list_manifests(registry: Opened, ref: Ref) -> Any:
+    """A run's load manifests."""
+    return page(registry.manifests(ref))
+
+
+@router.get("/optimizer-groups", response_model=Page[results.OptimizerGroup])
+def list_optimizer_groups(registry: Opened, ref: Ref) -> Any:
+    """A checkpoint's groups, or those in all of a run's manifests and checkpoints."""
+    return page(registry.optimizer_groups(ref))
+
+
+@router.get("/curves", response_model=Page[results.Point])
+def curve(
+    registry: Opened,
+    ref: Ref,
+    metric: str | None = None,
+    ancestors: bool = False,
+    abandoned: bool = False,
+    points: Annotated[int | None, Query(ge=4, description="Downsample, keeping peaks.")] = None,
+) -> Any:
+    """The line that training followed, by default of the metric that scores the run."""
+    return page(
+        registry.curve(ref, metric, ancestors=ancestors, abandoned=abandoned, points=points)
+    )
+
+
+@router.get("/sparklines", response_model=Page[results.Sparkline])
+def sparklines(registry: Opened, run_id: Annotated[list[int], Query(max_length=200)]) -> Any:
+    """A small score curve for each of these runs that has one."""
+    return page(registry.sparklines(run_id))
+
+
+@router.get("/lineage", response_model=Page[results.Edge])
+def lineage(
+    registry: Opened,
+    ref: Ref,
+    direction: Literal["ancestors", "descendants", "family"] = "ancestors",
+    changes: bool = False,
+) -> Any:
+    """Edges with their evidence, nearest first."""
+    return page(registry.lineage(ref, direction=direction, changes=changes))
+
+
+@router.get("/diff", response_model=Page[results.Difference])
+def diff(registry: Opened, ref: Ref, other: OptionalRef = None) -> Any:
+    """From `ref` to `other`; or, with one REF, from its parent at the fork to it."""
+    return page(registry.diff(ref, other))
+
+
+@router.get("/hashes/{digest}", response_model=Page[results.Match])
+def find_hash(registry: Opened, digest: str) -> Any:
+    """The checkpoints with a file whose SHA-256 starts so, else with this digest of weights."""
+    return page(registry.find_hash(digest))
+
+
+@router.get("/similar", response_model=Page[results.Relative])
+def similar(registry: Opened, ref: Ref, limit: Limit = 20) -> Any:
+    """Runs whose weights are close."""
+    return page(registry.similar(ref, limit=limit))
+
+
+@router.get("/compare", response_model=Page[results.Group])
+def compare(
+    registry: Opened,
+    ref: Annotated[list[str], Query(max_length=200, default_factory=list)],
+    where: Where = None,
+    metric: str | None = None,
+    step: int | None = None,
+) -> Any:
+    """Runs grouped by equal settings, measured at equal steps."""
+    return page(registry.compare(*ref, where=where, metric=metric, step=step))
+
+
+@router.get("/findings", response_model=Page[results.Finding])
+def list_findings(
+    registry: Opened,
+    ref: OptionalRef = None,
+    severity: results.Severity = "info",
+    rule: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Any:
+    """Findings of at least this severity, the worst first."""
+    return page(registry.check(ref, severity=severity, rule=rule, limit=limit, cursor=cursor))
+
+
+@router.get("/reclaimable", response_model=Page[results.StoredFile])
+def reclaimable(
+    registry: Opened, ref: OptionalRef = None, where: Where = None, kept: bool = False
+) -> Any:
+    """Files that could be deleted. `kept` adds the others, with reasons."""
+    return page(registry.reclaimable(*([] if ref is None else [ref]), where=where, kept=kept))
+
+
+@router.get("/tags", response_model=Page[results.Annotation])
+def list_tags(registry: Opened, ref: OptionalRef = None) -> Any:
+    """All tags, or those of a run or a checkpoint."""
+    return page(registry.tags(ref))
+
+
+@router.get("/notes", response_model=Page[results.Annotation])
+def list_notes(registry: Opened, ref: OptionalRef = None) -> Any:
+    """All notes, or those of a run or a checkpoint."""
+    return page(registry.notes(ref))
+
+
+@router.get("/aliases", response_model=Page[results.Alias])
+def list_aliases(registry: Opened, name: str | None = None, history: bool = False) -> Any:
+    """What aliases mean now, and with `history`, what they meant before."""
+    return page(registry.aliases(name, history=history))
+
+
+@router.get("/changes")
+def list_changes(
+    registry: Opened, after: Annotated[int, Query(ge=0)] = 0, limit: Limit = 1000
+) -> Feed:
+    """The change feed. Sequences rise in the order of commits, so a poll misses nothing."""
+    found = registry.changes(after, limit=limit)
+    return Feed(items=found, last=found[-1].sequence if found else after)
+
+
+@router.get("/schema", response_model=Page[results.Relation])
+def schema(registry: Opened) -> Any:
+    """The public relations."""
+    return page(registry.schema())
+
+
+@router.get("/cookbook", response_model=Page[results.Recipe])
+def cookbook(registry: Opened) -> Any:
+    """Example queries."""
+    return page(registry.cookbook())
+
+
+@router.post("/sql", response_model=SqlAnswer)
+def run_sql(registry: Opened, request: Request, body: SqlQuery) -> Any:
+    """One read-only SELECT, under the server's time limit and row cap."""
+    state = request.app.state
+    if registry.database.startswith("postgresql://") and state.sql_login is None:
+        raise HTTPException(
+            403,
+            "On PostgreSQL, SQL over HTTP needs a login of its own. Create a role, give it the "
+            "rights that `registry db grants ROLE` prints, and serve with --sql-login URL.",
+        )
+    limit = min(body.limit or state.sql_rows, state.sql_rows)
+    return vars(
+        registry.sql(body.query, limit=limit, timeout=state.sql_seconds, login=state.sql_login)
+    )
