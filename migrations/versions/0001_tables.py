@@ -579,7 +579,8 @@ def upgrade() -> None:
         optional("has_state", BOOLEAN),
         required("settings", TEXT),
         sa.CheckConstraint(
-            "(manifest_id IS NULL) <> (checkpoint_id IS NULL) AND owner = coalesce(checkpoint_id, -manifest_id)",
+            "(manifest_id IS NULL) <> (checkpoint_id IS NULL) "
+            "AND owner = coalesce(checkpoint_id, -manifest_id)",
             name=op.f("ck_groups_owner"),
         ),
         sa.ForeignKeyConstraint(

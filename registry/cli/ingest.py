@@ -130,7 +130,9 @@ def _summarize(report: "IngestReport", form: str, *, is_dry: bool) -> None:
 
     runs = {outcome: getattr(report, outcome) for outcome in _OUTCOMES}
     if form != "table":
-        rows = [(how, r.run_id, r.name, r.location, None) for how in runs for r in runs[how]]
+        rows: list[tuple[Any, ...]] = [
+            (how, r.run_id, r.name, r.location, None) for how in runs for r in runs[how]
+        ]
         rows += [("skipped", None, None, p.location, p.cause) for p in report.problems]
         show_rows(Table(("outcome", "run_id", "name", "location", "cause"), rows), form)
         return

@@ -67,7 +67,7 @@ def _could_be_there(line: Line, place: PlaceRow, at: float | None) -> bool:
     if line.began_at is not None and line.began_at > at:
         # Unless its first launch on record went on from an earlier one.
         first = line.launches[0] if line.launches else None
-        is_cut = first is None or (first.resumed and not line.run.presence == "superseded")
+        is_cut = first is None or (first.resumed and line.run.presence != "superseded")
         if not is_cut:
             return False
     # An ingest saw it under another name after the child had begun, and only later under this.

@@ -33,6 +33,7 @@ class _Configuration:
     behavior: str
     parent: str | None
     settings: dict[str, str | None]
+    is_whole: bool
     members: list[_Member]
 
 
@@ -58,7 +59,9 @@ def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows
         equal = frozenset((key, settings.comparable(cell)) for key, cell in own.items())
         key = (line.run.framework, line.behavior, parent, member.metric, equal or line.run_id)
         shown = {key: cell.value for key, cell in own.items()}
-        configurations.setdefault(key, _Configuration(line.behavior, parent, shown, []))
+        configurations.setdefault(
+            key, _Configuration(line.behavior, parent, shown, settings.is_whole(line), [])
+        )
         configurations[key].members.append(member)
     found = list(configurations.values())
     if metric is not None and not any(m.metric for each in found for m in each.members):
@@ -108,7 +111,7 @@ def _varying(configurations: list[_Configuration]) -> dict[str, list[str]]:
     seen: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
     shapes: dict[str, set[frozenset[str]]] = defaultdict(set)
     for each in configurations:
-        shapes[each.behavior].add(frozenset(each.settings))
+        shapes[each.behavior].update([frozenset(each.settings)] if each.is_whole else [])
         for key, value in each.settings.items():
             seen[each.behavior][key].add(value)
     return {

@@ -13,6 +13,7 @@ from registry.store.facts import Facts, Line
 from registry.store.rows import CheckpointRow, EdgeRow, GroupRow, ManifestRow, TensorRow, VersionRow
 from registry.table import Rows
 
+_UNKNOWN = object()
 _MANIFEST_FIELDS = (
     "policy_strict",
     "policy_migration",
@@ -100,7 +101,7 @@ def _compare(section: Any, old: dict[str, Any], new: dict[str, Any]) -> list[Dif
     return [
         Difference(section=section, key=key, before=_text(old.get(key)), after=_text(new.get(key)))
         for key in ({**old, **new} if old and new else ())
-        if old.get(key) != new.get(key)
+        if old.get(key) != new.get(key) and _UNKNOWN not in (old.get(key), new.get(key))
     ]
 
 
@@ -120,11 +121,11 @@ def _groups(side: Side, *, from_manifest: bool) -> dict[str, Any]:
     for row in sorted(
         (r for r in rows if r.owner == owner), key=lambda r: (r.optimizer, r.position)
     ):
-        count = row.parameters
+        count = row.parameters if row.parameters_exact else f">={row.parameters}"
         cells = {
             "name": row.name,
-            "lr": row.lr,
-            "parameters": count if row.parameters_exact or count is None else f">={count}",
+            "lr": row.lr and float(f"{row.lr:.7g}"),
+            "parameters": _UNKNOWN if row.parameters is None else count,
             **json.loads(row.settings),
         }
         found |= {f"{row.optimizer or 'group'}[{row.position}].{k}": v for k, v in cells.items()}

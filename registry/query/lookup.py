@@ -99,7 +99,7 @@ def similar(target: Target, limit: int) -> Rows[Relative]:
     for checkpoint_id, run_id, behavior, other in _sketches(session, line):
         similarity, distance = sketch.similarity(own, other), sketch.distance(own, other)
         if similarity is not None and distance is not None and similarity >= _RELATED:
-            entry = (distance, similarity, checkpoint_id)
+            entry = (distance, similarity, -checkpoint_id)  # of equal weights, the later
             closest[run_id, behavior] = min(entry, closest.get((run_id, behavior), entry))
     above = {edge.parent_run_id for edge in lineage.ancestors(target)}
     below = {e.child_run_id for e in lineage.descendants(Target(facts, line.run_id, line.behavior))}
@@ -113,7 +113,7 @@ def similar(target: Target, limit: int) -> Rows[Relative]:
             relation = "ancestor" if node[0] in above else "descendant"
         elif _root(line) is not None and _root(line) == _root(other_line):
             relation = "same root"
-        whose = _whose(other_line, session.one(CheckpointRow, checkpoint_id))
+        whose = _whose(other_line, session.one(CheckpointRow, -checkpoint_id))
         found.append(Relative(**whose, similarity=similarity, distance=distance, relation=relation))
     return Rows(Relative, found)
 

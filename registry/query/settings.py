@@ -60,10 +60,15 @@ def of_launch(line: Line, launch: LaunchRow) -> dict[str, LaunchParamRow]:
     return {row.key: row for row in found if row.launch_id == launch.launch_id}
 
 
+def is_whole(line: Line) -> bool:
+    """A killed ML-Agents run has its behavior's settings on record, but not the run's."""
+    return not line.behavior or any(not row.behavior for row in line.settings.values())
+
+
 def in_force(line: Line, launch: LaunchRow | None) -> tuple[Mapping[str, Cell], bool]:
     """The settings, and whether they are all there: a later launch may have erased some."""
     if launch is None or launch is line.launches[-1] or not (own := of_launch(line, launch)):
-        return line.settings, True
+        return line.settings, is_whole(line)
     return own, False
 
 
