@@ -11,6 +11,7 @@ from registry import Registry
 from registry.store.address import Address
 from registry.store.migrate import upgrade
 from tests import postgres
+from tests.lab import Lab
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples" / "results"
@@ -100,6 +101,11 @@ def lite(new_database):
     """For tests that don't depend on the dialect."""
     with Registry(new_database("sqlite")) as opened:
         yield opened
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
 
 
 @pytest.fixture

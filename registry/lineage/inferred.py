@@ -13,6 +13,8 @@ from registry.store.rows import CheckpointRow, HistoryRow, LandmarkRow
 
 #: With more suspects than this, a trace says too little to be worth following.
 _MOST_SUSPECTS = 300
+#: Siblings learn the same things, which alone brings them to about 0.8 of the parent's distance.
+_CLEARLY_CLOSER = 0.7
 #: Settings that a resume may change without becoming another experiment.
 _BOOKKEEPING = re.compile(
     r"seed|max_|total|epoch|steps|iteration|resume|path|dir|name|log|time|updates|checkpoint|"
@@ -121,15 +123,8 @@ def _by_counter(child: Line, wants: set[str]) -> Parent | None:
     if chosen is None:
         return None
     line, checkpoint = chosen
-    if child.launches and child.launches[0].resumed:
-        # Its beginning is not on record. Had it begun with a sibling's checkpoint, placed by hand,
-        # the counter would name the grandparent.
-        gap = kinship.distance(child, checkpoint) or 0
-        for sibling in _offering(child, clue("inherited", name, value)):
-            for other in sibling.checkpoints:
-                closer = kinship.distance(child, other)
-                if (other.step or 0) <= (first.step or 0) and closer is not None and closer < gap:
-                    return None
+    if _may_be_hand_placed(child, first, checkpoint, clue("inherited", name, value)):
+        return None
     steps = {c.step for other, c in suspects if other is line}
     return Parent(
         line=line,
@@ -139,6 +134,25 @@ def _by_counter(child: Line, wants: set[str]) -> Parent | None:
         evidence=f"{_file(child, first)}: its {name} counter began at {value}, where the parent's "
         f"stood, and the weights correlate at {kinship.similarity(child, checkpoint):.3f}",
     )
+
+
+def _may_be_hand_placed(
+    child: Line, first: CheckpointRow, suspect: CheckpointRow, sibling_clue: str
+) -> bool:
+    """A run that resumed a sibling's checkpoint, placed by hand, has the grandparent's counter."""
+    if not (child.launches and child.launches[0].resumed):
+        return False
+    if (child.began_at or 0) >= (child.launches[0].started_at or 0):
+        return True
+    # It saved checkpoints of its own before its oldest log, but that launch may have resumed too.
+    gap = kinship.distance(child, suspect) or 0
+    distances = [
+        kinship.distance(child, other)
+        for sibling in _offering(child, sibling_clue)
+        for other in sibling.checkpoints
+        if (other.step or 0) <= (first.step or 0)
+    ]
+    return any(each is not None and each < _CLEARLY_CLOSER * gap for each in distances)
 
 
 def _by_frozen_tensor(child: Line, wants: set[str]) -> Parent | None:

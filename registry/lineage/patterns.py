@@ -30,13 +30,14 @@ def latest_match(
         if locations.parent(place.location) == folder and is_run(name):
             if place.run_id != child.run_id:
                 found[place.run_id] = name
-    is_literal = reference.run_pattern in found.values()
+    literal = {n for n in found.values() if reference.run_pattern in (n, re.escape(n) + "$")}
+    is_literal = bool(literal)
     older = []
     for run_id, name in found.items():
         for line in child.facts.lines(run_id):
             is_dated = bool(at and line.began_at)
             is_older = (line.began_at or 0) < (at or 0) if is_dated else is_literal
-            if is_older and (name == reference.run_pattern or not is_literal):
+            if is_older and (name in literal or not is_literal):
                 older.append((line.began_at or 0, name, line))
     # Trainers take the last by name, which is the newest unless the names start with a month.
     newest = max(older, key=lambda each: each[:2], default=None)

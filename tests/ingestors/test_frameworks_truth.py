@@ -27,8 +27,9 @@ def test_runs_checkpoints_and_groups_match_the_truth(lite, shared):
         if saved["step"] is not None:
             assert found["step"] == saved["step"], saved["path"]
         if saved["metric"]:
+            name = found["score_name"].removesuffix(" (curve)")
             expected = saved["metric"]["name"], pytest.approx(saved["metric"]["value"])
-            assert (found["score_name"], found["score"]) == expected, saved["path"]
+            assert (name, found["score"]) == expected, saved["path"]
         elif "same_weights_as" not in saved:
             assert found["score"] is None, saved["path"]
         if saved["optimizer_groups"]:

@@ -73,7 +73,7 @@ export function chart(title, lines, { marks = [], seams = [] } = {}) {
   let labelled = -Infinity;
   const picture = svg("svg",
     { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title, tabindex: 0, onpointermove, onkeydown },
-    ticks(up, 5).map((tick) => [
+    ticks(up, 7).map((tick) => [
       svg("line", { class: "grid", x1: LEFT, x2: WIDTH - RIGHT, y1: y(tick), y2: y(tick) }),
       svg("text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, short(tick))]),
     ticks(across, 8).map((tick) => svg("text", { x: x(tick), y: HEIGHT - 10, "text-anchor": "middle" }, short(tick))),

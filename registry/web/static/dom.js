@@ -26,7 +26,7 @@ export function show(value) {
   if (value == null) return "";
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value !== "number") return String(value);
-  if (Number.isInteger(value) || Math.abs(value) >= 1e4) return Math.round(value).toLocaleString("en-US");
+  if (Number.isInteger(value) || Math.abs(value) >= 1e3) return Math.round(value).toLocaleString("en-US");
   const rounded = Number(value.toPrecision(4));
   return Math.abs(value) < 1e-4 ? rounded.toExponential() : String(rounded);
 }
@@ -39,6 +39,7 @@ export const change = (d) => `${d.key}: ${d.before ?? "none"} → ${d.after ?? "
 
 export const badge = (text, kind = text) => h("span", { class: `badge ${kind}` }, text);
 export const runLink = (id, text) => h("a", { href: `/runs/${id}` }, text);
+export const leaf = (name) => name.split("/").slice(/(^|\/)(training|version_\d+|\d+)$/.test(name) ? -2 : -1).join("/");
 export const card = (title, ...content) => h("section", { class: "card" }, title && h("h2", {}, title), content);
 export const field = (label, control, kind) => h("label", { class: kind }, label, control);
 

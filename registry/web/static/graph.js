@@ -57,6 +57,9 @@ export function graph(edges, chosenId, onchoose) {
   const x = (step) => LEFT + (step / total) * SPAN;
   const y = (each) => TOP + each.lane * LANE + 14;
   const begin = (each) => x(each.start) + (each.parent ? BEND : 0);
+  const names = lanes.filter((each) => !each.isAbsent).map((each) => each.name);
+  const differ = [...names[0]].findIndex((_, at) => names.some((name) => name[at] !== names[0][at]));
+  const shared = names[0].lastIndexOf("/", differ < 0 ? Infinity : differ - 1) + 1; // their common folder
   const height = TOP + lanes.length * LANE;
 
   const wires = edges.map((edge) => {
@@ -70,11 +73,11 @@ export function graph(edges, chosenId, onchoose) {
       { class: `edge ${edge.certainty}`, "data-edge": edge.edge_id, role: "button", tabindex: 0, "aria-label": label, onclick: () => onchoose(edge), onkeydown },
       svg("path", { class: "reach", d }), svg("path", { class: "wire", d }),
       svg("circle", { class: edge.parent_step == null ? "unknown" : null, cx: from, cy: y(parent), r: 4 }),
-      edge.is_main && svg("text", { x: from + BEND, y: y(child) + 19 }, summary(edge)));
+      edge.is_main && svg("text", { x: from + BEND + 12, y: y(child) + 19 }, summary(edge)));
   });
   const bars = lanes.map((each) => {
     const left = each.left ?? begin(each);
-    const name = svg("text", { class: "name", x: left, y: y(each) - 9 }, tail(each.name, 60), svg("title", {}, each.name));
+    const name = svg("text", { class: "name", x: left, y: y(each) - 9 }, tail(each.isAbsent ? each.name : each.name.slice(shared), 60), svg("title", {}, each.name));
     return svg("g", { class: each.isAbsent ? "absent" : each.key === chosenId ? "chosen" : null },
       svg("rect", { class: "bar", x: left, y: y(each) - 4, width: Math.max(8, x(each.end) - left), height: 8, rx: 4 }),
       each.isAbsent ? name : svg("a", { href: `/runs/${each.key}` }, name));

@@ -38,7 +38,7 @@ async function sideBySide(chosen, search) {
     chosen.length > MOST_RUNS && notice(`The first ${MOST_RUNS} of ${chosen.length} runs are drawn`, "The groups below cover them all."),
     metric && card(null, field("Metric", choice(metrics, metric, { id: "metric", onchange: (event) => go(here({ metric: event.target.value })) }), "inline"),
       chart(metric, lines.filter((line) => line.points.length))),
-    card("What differs", table([["", ([title]) => title, "name"],
+    card("What differs", table([["", ([title]) => title, "name wide"],
       ...found.map(({ run }, at) => [runLink(run.run_id, run.ref), ([, values]) => values[at], "name"])], rows, { keepEmpty: true })),
     groupCard(groups),
   ];
@@ -72,7 +72,7 @@ function groupCard(groups) {
   const settings = (group) => {
     const all = Object.entries(group.settings).map(([key, value]) => `${key}=${value}`);
     const text = h("code", {}, all.join(" "));
-    return all.length > 4 ? h("details", {}, h("summary", {}, `${all.length} settings`), text) : all.length ? text : null;
+    return all.length > 6 ? h("details", {}, h("summary", {}, `${all.length} settings`), text) : all.length ? text : null;
   };
   const shown = groups.length > MOST_GROUPS ? groups.toSorted((a, b) => b.count - a.count).slice(0, MOST_GROUPS) : groups;
   return card(`Grouped by equal settings and parent${shown === groups ? "" : `: the largest ${MOST_GROUPS} of ${groups.length} groups`}`, table([

@@ -2,10 +2,11 @@
 
 import { sparkline } from "../chart.js";
 import { get, go, here, items, query } from "../client.js";
-import { badge, card, failure, field, h, notice, put, runLink, table, when } from "../dom.js";
+import { badge, card, failure, field, h, leaf, notice, put, runLink, table, when } from "../dom.js";
 
 const PAGE = 50;
 const picked = new Set();
+const folder = (ref) => ref.slice(0, Math.max(0, ref.length - leaf(ref).length - 1));
 
 export default async function runs(search) {
   const asked = Object.fromEntries(["search", "where", "columns", "sort", "cursor"].map((name) => [name, search.get(name)]));
@@ -42,7 +43,8 @@ function listing({ items: found, next_cursor: next }, asked) {
   }
   const sorted = asked.sort ?? "name";
   const sortable = (title, key, cell, kind) => {
-    const order = { [key]: "ascending", [`-${key}`]: "descending" }[sorted];
+    const [first, second] = key === "score" ? ["descending", "ascending"] : ["ascending", "descending"];
+    const order = { [key]: first, [`-${key}`]: second }[sorted];
     const href = here({ sort: sorted === key ? `-${key}` : key, cursor: null });
     return [h("a", { href, id: `sort-${key}` }, title), cell, kind, { "aria-sort": order }];
   };
@@ -63,15 +65,15 @@ function listing({ items: found, next_cursor: next }, asked) {
     badge(`${run.findings} ${run.severity === "error" ? "serious" : "to check"}`, run.severity));
   return [card(null, table([
     ["", pick],
-    sortable("Run", "name", (run) => [runLink(run.run_id, run.ref), " ", run.tags.map((tag) => badge(tag, "tag")),
-      h("div", { class: "faint" }, [run.framework, run.behavior].filter(Boolean).join(" · "))], "name"),
+    sortable("Run", "name", (run) => [runLink(run.run_id, leaf(run.ref)), " ", run.tags.map((tag) => badge(tag, "tag")),
+      h("div", { class: "faint small" }, [folder(run.ref), run.behavior ?? run.framework].filter(Boolean).join(" · "))], "name wide"),
     sortable("Status", "status", (run) => badge(run.presence === "present" ? run.status : run.presence)),
     ["Score curve", (run) => sparks.get(run.run_id)],
     sortable("Best", "score", (run) => run.best_score),
     sortable("Final", "final_score", (run) => run.final_score),
     sortable("Steps", "steps", (run) => run.steps),
     ...Object.keys(found[0].values).map((key) => sortable(key, key, (run) => run.values[key] ?? "–")),
-    sortable("Parent", "parent_run", (run) => run.parent_run && h("a", { href: `/lineage/${run.run_id}`, title: "Show the lineage" }, run.parent_run), "name"),
+    sortable("Parent", "parent_run", (run) => run.parent_run && h("a", { href: `/lineage/${run.run_id}`, title: `Lineage: from ${run.parent_run}` }, leaf(run.parent_run)), "name"),
     sortable("Findings", "findings", (run) => [findings(run)]),
     sortable("Started (UTC)", "started_at", (run) => when(run.started_at), "short"),
   ], found)),
