@@ -10,7 +10,7 @@ import pytest
 from registry import Registry
 from registry.store.address import Address
 from registry.store.migrate import upgrade
-from tests import postgres
+from tests import postgres, s3
 from tests.lab import Lab
 
 ROOT = Path(__file__).parents[1]
@@ -101,6 +101,17 @@ def lite(new_database):
     """For tests that don't depend on the dialect."""
     with Registry(new_database("sqlite")) as opened:
         yield opened
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    """The folder behind s3://bucket, the environment that reaches it, and the server's log."""
+    if not s3.has_server():
+        lacks("rclone 1.65 or later is not installed")
+    folder, log = tmp_path / "store" / "bucket", tmp_path / "store.log"
+    folder.mkdir(parents=True)
+    with s3.server(folder.parent, log) as env:
+        yield folder, env, log
 
 
 @pytest.fixture

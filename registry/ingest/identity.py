@@ -44,6 +44,8 @@ class Identifier:
         assert reading.run is not None
         marks = marks_of(reading.run)
         here = session.first(RunRow, "location = ? AND presence = 'present'", found.location)
+        if here is not None and marks & _stored_marks(session, here):
+            self._in_place[here.run_id] = True  # spares reading it a second time
         if marks:
             same = self._by_marks(session, found, marks, here)
             if same is None and here is not None and _goes_on(session, here, reading.run):
@@ -115,7 +117,7 @@ class Identifier:
                 for run in session.select(
                     RunRow, "location = ? AND presence = 'missing'", found.location
                 )
-                if not (reading.run.marks and _has_marks(session, run))
+                if not (reading.run.marks and _stored_marks(session, run))
                 or _goes_on(session, run, reading.run)
             ]
         if not runs and not found.is_loose and len(found.entries) > 0:
@@ -153,7 +155,7 @@ class Identifier:
         if found.listing == listing_of(run):
             return True
         now = read_run(Task(found, hashing=False)).run
-        stored = set(session.column("SELECT mark FROM _marks WHERE run_id = ?", run.run_id))
+        stored = _stored_marks(session, run)
         return now is None or not now.marks or not stored or bool(stored & marks_of(now))
 
 
@@ -166,13 +168,13 @@ def _likeness(run: RunRow, found: Found) -> tuple[bool, bool, bool, int]:
     )
 
 
-def _has_marks(session: Session, run: RunRow) -> bool:
-    return bool(session.value("SELECT 1 FROM _marks WHERE run_id = ? LIMIT 1", run.run_id))
+def _stored_marks(session: Session, run: RunRow) -> set[str]:
+    return set(session.column("SELECT mark FROM _marks WHERE run_id = ?", run.run_id))
 
 
 def _goes_on(session: Session, stored: RunRow, run: Run) -> bool:
     """Whether a folder that shares no mark with the run at its place still continues that run."""
-    if not _has_marks(session, stored):
+    if not _stored_marks(session, stored):
         return True
     reached = {
         b.behavior: b.steps for b in session.select(BehaviorRow, "run_id = ?", stored.run_id)

@@ -106,6 +106,21 @@ class _Ingest:
                 self._write(writer, task, reading)
                 if options.progress is not None:
                     options.progress(done, total)
+        if writer is not None and writer.must_look_again:
+            self._look_again(surveys)
+
+    def _look_again(self, surveys: list[Survey]) -> None:
+        database, hashing, unreported = self._database, self._options.hashing, IngestReport()
+        with database.read() as session:
+            plan = make_plan(session, surveys, unreported, hashing=hashing)
+        failed = self._problems.keys()
+        plan.to_read = [pair for pair in plan.to_read if pair[0].location not in failed]
+        writer = Writer(database, surveys, unreported)
+        with closing(
+            choose_workers([f for f, _ in plan.to_read], self._options.jobs, None)
+        ) as workers:
+            for task, reading in ReadAhead(workers, tasks(database, plan, hashing=hashing)):
+                self._write(writer, task, reading)
 
     def _write(self, writer: Writer | None, task: Task, reading: Reading) -> None:
         """Whatever is wrong with one run costs only that run."""

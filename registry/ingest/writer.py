@@ -45,6 +45,8 @@ class Writer:
         self._database = database
         self._report = report
         self._identifier = Identifier(surveys)
+        #: A run that was already written has to be read once more.
+        self.must_look_again = False
         with database.read() as session:
             self._scanned = {row.location: row.scanned_at for row in session.select(RootRow)}
 
@@ -82,6 +84,8 @@ class Writer:
                 row = presence.new_run(session, found, run, self._absent_at(found.location))
             else:
                 row = presence.arrived(session, same, found, run)
+                if same.presence == "superseded" and same.location != found.location:
+                    self._disown_leftovers(session, same.location)
             target = Target(session, row, found, is_new=same is None)
             # Another ingest may have stored the very same files in the meantime.
             if row != same or not is_current(row.signature, found, hashing=task.hashing):
@@ -117,6 +121,11 @@ class Writer:
             row.signature = listing_of(row)
         session.update([row])
         self._rename(session, same, row)
+
+    def _disown_leftovers(self, session: Session, location: str) -> None:
+        """An overwritten run lives on in a copy, so what it left behind needs a new owner."""
+        sql = "UPDATE _runs SET signature = NULL WHERE location = ? AND presence = 'present'"
+        self.must_look_again |= bool(session.execute(sql, location))
 
     @staticmethod
     def _rename(session: Session, before: RunRow | None, after: RunRow) -> None:

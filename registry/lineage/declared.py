@@ -10,7 +10,7 @@ from registry.lineage.kinship import are_related
 from registry.lineage.parent import Parent
 from registry.lineage.patterns import latest_match
 from registry.store.facts import Line
-from registry.store.rows import FileRow, MarkRow, ReferenceRow
+from registry.store.rows import EdgeRow, FileRow, MarkRow, PlaceRow, ReferenceRow
 
 OVERWRITTEN = "the run that had this name then has been overwritten or removed"
 
@@ -67,7 +67,8 @@ def _resolve(child: Line, reference: ReferenceRow, wants: set[str]) -> Parent | 
         )
         if is_own and not options and _had_trained(child, reference, at):
             return None
-        line = holders.holder(child, match, others, at)
+        able = [line for line in others if _could_have_given(child, line, reference, match)]
+        line = holders.holder(child, match, able, at)
         if line is not None and _is_believable(child, match, line, reference):
             options.append((match, line))
         elif not options and match.trust == "sure" and (others or is_own):
@@ -75,7 +76,12 @@ def _resolve(child: Line, reference: ReferenceRow, wants: set[str]) -> Parent | 
             break
     if options:
         match, line = _choose(child, reference, options)
-        return parent(line, forks.find_fork(child, line, reference, match.rest, at))
+        fork = forks.find_fork(child, line, reference, match.rest, at)
+        found = parent(line, fork)
+        if fork.how == forks.BY_TIME and _left_unseen(child, line):
+            found.certainty = "inferred"
+            found.evidence += ", unless it trained on after its last ingest"
+        return found
     if (line := _holder_of_hash(child, reference, wants)) is not None:
         return parent(line, forks.find_fork(child, line, reference, "", at))
     return parent(None, forks.Fork(how=note))
@@ -86,6 +92,35 @@ def _had_trained(child: Line, reference: ReferenceRow, at: float | None) -> bool
     if reference.continues or not reference.sibling:
         return True
     return any((launch.started_at or 0) < (at or 0) for launch in child.launches)
+
+
+def _left_unseen(child: Line, line: Line) -> bool:
+    """It was gone before an ingest saw both, so its folder may have held something else since."""
+    return line.run.presence != "present" and not _was_confirmed(child, line)
+
+
+def _was_confirmed(child: Line, line: Line) -> bool:
+    return any(
+        edge.parent_run_id == line.run_id and edge.certainty == "declared"
+        for edge in child.own(EdgeRow)
+    )
+
+
+def _could_have_given(child: Line, line: Line, reference: ReferenceRow, match: paths.Match) -> bool:
+    """Another training may have had the folder, unseen, after this run left it."""
+    if any(launch.key == reference.launch_key for launch in line.launches):
+        return False  # a copy of the child
+    has_left = line.run.location != match.location or _left_unseen(child, line)
+    if not reference.rolling or not (has_left or len(line.facts.of(PlaceRow, line.run_id)) > 1):
+        return True
+    step = None if reference.continues else forks.normalizer_step(child, line)
+    if step is not None:
+        at = reference.loaded_at or child.began_at or 0
+        saved = [c for c in line.checkpoints if 0 < (c.created_at or 0) < at]
+        reached = max(saved, key=lambda c: c.created_at or 0).step if saved else None
+        if not (reached or 1) <= step <= forks.furthest_step(line):
+            return False
+    return not has_left or _was_confirmed(child, line) or are_related(child, line) is not False
 
 
 def _is_believable(child: Line, match: paths.Match, line: Line, reference: ReferenceRow) -> bool:

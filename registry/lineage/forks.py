@@ -7,6 +7,8 @@ from registry import locations
 from registry.store.facts import Line, counters
 from registry.store.rows import CheckpointRow, EdgeRow, LaunchRow, ReferenceRow
 
+BY_TIME = "it was the parent's latest when this run began"
+
 
 @dataclass
 class Fork:
@@ -81,16 +83,25 @@ def _by_counter(child: Line, parent: Line) -> Fork | None:
         if len({c.step for c in equal}) == 1:
             return Fork(equal[0], equal[0].step, how)
         # The normalizer counts steps, so it dates even a checkpoint that has been pruned.
-        if name == "normalizer" and name in parent.inherited and not equal:
-            step = value - parent.inherited[name]
-            if 0 < step <= max((c.step or 0 for c in parent.checkpoints), default=0):
-                return Fork(None, step, how)
+        step = normalizer_step(child, parent) if name == "normalizer" and not equal else None
+        if step is not None and 0 < step <= furthest_step(parent):
+            return Fork(None, step, how)
     return None
+
+
+def normalizer_step(child: Line, parent: Line) -> int | None:
+    """The parent's step at which its normalizer had the count that the child began with."""
+    own, theirs = (line.inherited.get("normalizer") for line in (child, parent))
+    return None if own is None or theirs is None else own - theirs
+
+
+def furthest_step(line: Line) -> int:
+    return max((c.step or 0 for c in line.checkpoints), default=0)
 
 
 def _by_time(parent: Line, at: float) -> Fork | None:
     """What a file that is overwritten at every save held at that time, if that is certain."""
-    how = "it was the parent's latest when this run began"
+    how = BY_TIME
     dated = sorted((c for c in parent.checkpoints if c.created_at), key=lambda c: c.created_at or 0)
     newest = next((c for c in reversed(dated) if (c.created_at or 0) <= at), None)
     following = next((c for c in dated if (c.created_at or 0) > at), None)

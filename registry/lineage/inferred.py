@@ -117,6 +117,7 @@ def _by_counter(child: Line, wants: set[str]) -> Parent | None:
         for checkpoint in line.checkpoints
         if all(counters(checkpoint).get(key, count) == count for key, count in inherited.items())
         and counters(checkpoint).get(name) == value > line.inherited.get(name, 0)
+        and _existed(checkpoint, child)
         and _is_related(child, checkpoint)
     ]
     chosen = _only(suspects)
@@ -216,7 +217,7 @@ def _suspects(child: Line, where: str, *arguments: Any) -> list[Suspect]:
     return [
         (line, checkpoint)
         for line, checkpoint in (pairs if len(pairs) <= _MOST_SUSPECTS else ())
-        if _came_first(line, child) and (checkpoint.created_at or 0) <= (child.began_at or 1e18)
+        if _came_first(line, child) and _existed(checkpoint, child)
     ]
 
 
@@ -232,6 +233,10 @@ def _offering(child: Line, offer: str) -> list[Line]:
 
 def _came_first(line: Line, child: Line) -> bool:
     return line.began_at is None or child.began_at is None or line.began_at < child.began_at
+
+
+def _existed(checkpoint: CheckpointRow, child: Line) -> bool:
+    return child.began_at is None or (checkpoint.created_at or 0) <= child.began_at
 
 
 def _is_related(child: Line, checkpoint: CheckpointRow) -> bool:

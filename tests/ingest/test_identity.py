@@ -1,5 +1,6 @@
 """Which run is this?"""
 
+import os
 import shutil
 
 import pytest
@@ -35,8 +36,6 @@ def test_an_unchanged_tree_reads_no_file_and_changes_no_row(registry, results, m
 
 
 def test_a_changed_tree_reads_only_what_changed(registry, lab, monkeypatch):
-    import os
-
     lab.train("a")
     lab.train("b")
     registry.ingest(lab.root)
@@ -183,3 +182,12 @@ def test_a_path_without_runs_says_what_was_looked_for(lite, tmp_path):
     for path, cause in ((tmp_path, "No run was found"), (tmp_path / "nope", "does not exist")):
         with pytest.raises(SourceError, match=f"{cause}.*event files"):
             lite.ingest(path)
+
+
+def test_a_run_that_is_backed_up_and_then_overwritten_lives_on_in_its_backup(registry, lab):
+    (old,) = registry.ingest(lab.train("a")).added
+    lab.copy("a", "backup")
+    lab.train("a", 100)
+    registry.ingest(lab.root)
+    assert registry.show("backup").run.run_id == old.run_id
+    assert [c.step for c in registry.checkpoints("a") if c.is_stray] == [200, 300]

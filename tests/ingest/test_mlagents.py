@@ -1,8 +1,11 @@
 import hashlib
 import json
+import time
+import zlib
 
 import pytest
 
+from registry import Registry
 from tests.dump import dump
 from tests.ingestors.folders import problems, rows, write
 from tests.lab import REWARD
@@ -34,8 +37,6 @@ def test_a_killed_run_has_checkpoints_scored_from_its_curve(registry, lab):
 
 
 def test_a_run_that_logged_a_moment_ago_is_running(lite, lab):
-    import time
-
     lab.now = int(time.time()) - 140
     lite.ingest(lab.train("live", killed=True))
     assert lite.runs()[0].status == "running"
@@ -104,8 +105,6 @@ def test_a_bad_file_costs_only_itself_and_what_was_read_from_it_is_kept(registry
     ],
 )
 def test_encodings_give_the_same_rows(new_database, lite, results, encode):
-    from registry import Registry
-
     lite.ingest(results)
     for path in (*results.rglob("*.json"), *results.rglob("*.yaml")):
         path.write_bytes(encode(path.read_text("utf-8")))
@@ -161,7 +160,5 @@ def test_secrets_are_masked_before_they_are_stored(registry, lab, database, dial
     stored = {setting.key: setting.value for setting in registry.show("run").settings}
     assert (stored["wandb_api_key"], stored["eos_token"]) == ("***", "</s>")
     assert "hunter2" not in repr(dump(registry))
-    import zlib
-
     with registry._database.read() as session:
         assert b"hunter2" not in zlib.decompress(session.value("SELECT memory FROM _memories"))

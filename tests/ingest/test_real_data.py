@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections import Counter
 
@@ -87,7 +88,8 @@ def test_scalars_are_as_tensorboard_reads_them(registry, trained):
         for tag, curve in file["scalars"].items():
             key = (*path.split("/")[:2], tag)
             expected[key] += curve["count"]
-            last.add((*key, curve["last_step"], curve["last_value"]))
+            value = curve["last_value"]
+            last.add((*key, curve["last_step"], None if math.isnan(value) else value))
     stored = rows(registry, "SELECT run, behavior, name, step, value FROM metrics")
     assert Counter(point[:3] for point in stored) == expected
     assert last <= set(stored)

@@ -1,9 +1,11 @@
 """Whatever people do to their results between ingests, the registry stays right."""
 
+import os
+import sys
 import tempfile
 from contextlib import ExitStack
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -103,16 +105,12 @@ class People(RuleBasedStateMachine):
                 assert step in (None, truth[1])
 
     def teardown(self):
-        import sys
-
         with self.stack:
             if sys.exc_info()[0] is None:
                 self.ingest()
 
 
 def test_nothing_is_lost_and_no_edge_is_false(new_database, dialect):
-    import os
-
     examples = int(os.environ.get("REGISTRY_TEST_EXAMPLES", 25 if dialect == "sqlite" else 6))
     run_state_machine_as_test(
         lambda: People(new_database, dialect),
@@ -120,6 +118,7 @@ def test_nothing_is_lost_and_no_edge_is_false(new_database, dialect):
             max_examples=examples,
             stateful_step_count=16,
             derandomize=True,
+            phases=[Phase.generate],  # shrinking takes minutes
             database=None,
             deadline=None,
             suppress_health_check=list(HealthCheck),

@@ -150,3 +150,32 @@ def test_the_order_of_ingests_does_not_matter(new_database, lab):
         assert ingested(*(lab.root / name for name in names)) == expected
 
     in_any_order()
+
+
+def test_a_parent_that_came_and_went_between_two_ingests_is_unknown(registry, lab):
+    lab.train("a")
+    registry.ingest(lab.root)
+    lab.train("a")
+    lab.train("child", parent="a")
+    lab.train("a")
+    registry.ingest(lab.root)
+    assert edges(registry) == [("child", None, None, "initialized")]
+
+
+def test_a_run_that_had_the_parents_name_earlier_is_not_the_parent(registry, lab):
+    lab.train("a")
+    lab.rename("a", "older")
+    lab.train("a")
+    lab.train("child", parent="a")
+    lab.delete("a")
+    registry.ingest(lab.root)
+    assert edges(registry) == [("child", None, None, "initialized")]
+
+
+def test_a_copy_of_the_child_is_not_its_parent(registry, lab):
+    lab.train("a", 100)
+    lab.train("a", 100, parent="a")
+    lab.copy("a", "b")
+    lab.resume("a", 100)
+    registry.ingest(lab.root)
+    assert registry.lineage("a")[0].parent_run is None

@@ -5,7 +5,8 @@ import shutil
 
 from tests.ingestors.folders import rows
 
-EDGES = "SELECT child_run, behavior, parent_run, parent_step FROM lineage_edges WHERE parent_run_id IS NOT NULL"
+EDGES = """SELECT child_run, behavior, parent_run, parent_step FROM lineage_edges
+    WHERE parent_run_id IS NOT NULL"""
 
 
 def true_edges(folder, keep):

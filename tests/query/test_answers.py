@@ -100,10 +100,7 @@ def test_which_finds_renamed_converted_and_cast_copies(registry, lab, tmp_path):
         return [(match.ref, match.match) for match in registry.which(tmp_path / "stray.bin")]
 
     assert which((folder / "Agent/Agent-200.pt").read_bytes()) == [("a@200", "sha256")]
-    assert which(model_writer.safetensors({"renamed": weights})) in (
-        [("a@300", "weights")],
-        [("a@300", "subset")],
-    )
+    assert which(model_writer.safetensors({"renamed": weights})) == [("a@300", "subset")]
     assert which(model_writer.safetensors({"body.weight": weights.astype(np.float16)})) == [
         ("a@300", "cast")
     ]

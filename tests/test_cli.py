@@ -1,0 +1,126 @@
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from registry import Registry
+from tests import command
+from tests.conftest import EXAMPLES
+from tests.ingestors.folders import write
+
+
+def test_the_database_is_the_flag_then_the_variable_then_the_settings(tmp_path):
+    assert "registry ingest" in command.run(None, "runs", cwd=tmp_path, status=1).stderr
+    assert list(tmp_path.iterdir()) == []
+    run, env = EXAMPLES / "roller_v1", {"REGISTRY_DB": "variable.db"}
+    command.run(None, "ingest", run, cwd=tmp_path)
+    write(tmp_path / "registry.toml", 'database = "settings.db"')
+    command.run(None, "ingest", run, cwd=tmp_path)
+    command.run(None, "ingest", run, cwd=tmp_path, env=env)
+    command.run("flag.db", "ingest", run, cwd=tmp_path, env=env)
+    assert {path.stem for path in tmp_path.glob("*.db")} == {
+        "registry",
+        "settings",
+        "variable",
+        "flag",
+    }
+
+
+def test_exit_statuses(lite, lab):
+    write(lab.train("a") / "Agent/Agent-100.pt", b"")
+    done = command.run(lite.database, "ingest", lab.root)
+    assert "1 added" in done.stdout
+    assert "Agent-100.pt: the file is empty" in done.stderr
+    for status, *arguments in (
+        (1, "ingest", lab.root, "--strict"),
+        (1, "ingest", lab.root / "nope"),
+        (1, "show", "nope"),
+        (1, "check", "--fail-on", "error"),
+        (0, "check", "--fail-on", "info", "--rule", "lost-peak"),
+        (1, "sql", "DELETE FROM _runs"),
+        (2, "runs", "--where", "steps <"),
+        (2, "runs", "--format", "xml"),
+    ):
+        command.run(lite.database, *arguments, status=status)
+    assert command.rows(lite.database, "runs", "--where", "steps > 999") == []
+    assert (
+        command.run(lite.database, "sql", "-", "--format", "csv", input="SELECT 1 AS x").stdout
+        == "x\n1\n"
+    )
+
+
+def test_odd_names_stay_text(lite, lab):
+    names = ["<script>", "=cmd()", 'a"b', "\x1b[2Jx"]
+    for name, parent in zip(names, [None, *names], strict=False):
+        lab.train(name, parent=parent, reward=lambda step: -step)
+    lite.ingest(lab.root)
+
+    def printed(*arguments):
+        return command.run(lite.database, *arguments).stdout
+
+    table = list(csv.DictReader(io.StringIO(printed("runs", "--format", "csv"))))
+    assert {(row["name"], row["best_score"]) for row in table} == {
+        (n.replace("=", "'="), "-100.0") for n in names
+    }
+    assert {row["name"] for row in json.loads(printed("runs", "--format", "json"))} == set(names)
+    assert r"\x1b[2Jx" in printed("runs")
+    assert r'[label="a\"b"]' in printed("lineage", names[-1], "--format", "dot")
+    mermaid = printed("lineage", names[-1], "--format", "mermaid")
+    assert all(
+        label in mermaid for label in ('["#60;script#62;"]', '["a#34;b"]', '["#61;cmd#40;#41;"]')
+    )
+
+
+def test_a_password_never_shows(postgres_url, lite):
+    import sqlalchemy as sa
+
+    absent = sa.make_url(postgres_url).set(database="absent", password="hunter2")
+    url = absent.render_as_string(hide_password=False)
+    for status, database, *arguments in (
+        (1, url, "runs"),
+        (1, url.replace(":hunter2", "") + "?password=hunter2", "db", "current"),
+        (2, url.replace("hunter2", "x@hunter2"), "runs"),
+        (1, lite.database, "db", "copy", url),
+        (2, None, url),
+    ):
+        done = command.run(database, *arguments, status=status)
+        assert "hunter2" not in done.stdout + done.stderr
+    assert "hunter2" not in repr(Registry(url))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_watch_follows_a_folder_until_ctrl_c(lite, lab):
+    with command.started(
+        command.line(lite.database, "ingest", lab.root, "--watch", "--interval", "0.1")
+    ) as watcher:
+        assert "No run was found" in watcher.stderr.readline()
+        lab.train("a")
+        command.wait_until(lambda: [run.steps for run in lite.runs()] == [300])
+        lab.resume("a")
+        command.wait_until(lambda: [run.steps for run in lite.runs()] == [500])
+        watcher.send_signal(signal.SIGINT)
+        assert watcher.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar(lite):
+    ours, theirs = os.openpty()
+    subprocess.run(
+        command.line(lite.database, "ingest", EXAMPLES),
+        stdout=subprocess.DEVNULL,
+        stderr=theirs,
+        check=True,
+    )
+    os.close(theirs)
+    assert b"7/7" in os.read(ours, 10_000)
+    os.close(ours)
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, registry.cli; print(*{'sqlalchemy', 'numpy', 'duckdb', 'fastapi'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
