@@ -20,7 +20,8 @@ def binaries():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._settings = "" if durable else "-c fsync=off -c full_page_writes=off"
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
         self._folder = tempfile.mkdtemp(prefix="registry-postgres-")
@@ -36,7 +37,7 @@ class Server:
     def start(self):
         options = (
             f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= "
-            "-c fsync=off -c full_page_writes=off"
+            + self._settings
         )
         self._run("pg_ctl", "-w", "-l", f"{self._folder}/log", "-o", options, "start")
 

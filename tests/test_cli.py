@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import sqlalchemy as sa
 
 from registry import Registry
 from tests import command
@@ -77,8 +78,6 @@ def test_odd_names_stay_text(lite, lab):
 
 
 def test_a_password_never_shows(postgres_url, lite):
-    import sqlalchemy as sa
-
     absent = sa.make_url(postgres_url).set(database="absent", password="hunter2")
     url = absent.render_as_string(hide_password=False)
     for status, database, *arguments in (
@@ -122,5 +121,6 @@ def test_a_terminal_gets_a_progress_bar(lite):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, registry.cli; print(*{'sqlalchemy', 'numpy', 'duckdb', 'fastapi'} & {*sys.modules})"
+    heavy = {"sqlalchemy", "numpy", "duckdb", "fastapi"}
+    script = f"import sys, registry.cli; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

@@ -111,17 +111,17 @@ def _to_store(snapshot: Snapshot, url: str) -> None:
     def upload(draft: Path) -> None:
         staging = f"{root}/{_STAGING}{uuid.uuid4().hex}"
         info = json.loads((draft / _INFO).read_bytes())
-        names = info["files"]
+        names = {name: f"{staging}-{number}" for number, name in enumerate(info["files"])}
         try:
             for name in names:
-                store.put_file(str(draft / name), f"{staging}/{name}")
+                store.put_file(str(draft / name), names[name])
             if _COMPLETE in old:
                 store.rm_file(f"{root}/{_COMPLETE}")
             # If this is cut short, the next export must still know every file as an export's.
             both = {**info, "files": sorted({*names, *old})}
             store.pipe_file(f"{root}/{_INFO}", json.dumps(both).encode())
             for name in names:
-                store.cp_file(f"{staging}/{name}", f"{root}/{name}")
+                store.cp_file(names[name], f"{root}/{name}")
             for name in set(old) - {*names, _INFO, _COMPLETE}:
                 store.rm_file(f"{root}/{name}")
             for name in (_INFO, _COMPLETE):
@@ -129,7 +129,7 @@ def _to_store(snapshot: Snapshot, url: str) -> None:
         finally:
             with suppress(Exception):  # the next export removes what is left
                 for name in names:
-                    store.rm_file(f"{staging}/{name}")
+                    store.rm_file(names[name])
 
     attempt(look)
     with tempfile.TemporaryDirectory(prefix="registry-export-") as folder:

@@ -1,5 +1,4 @@
 import math
-import shutil
 import sys
 
 import duckdb
@@ -85,8 +84,10 @@ def test_the_duckdb_file_explains_itself(lite, lab, tmp_path):
         assert stitched == [(p.total_step, p.value) for p in lite.curve("c", ancestors=True)]
         with pytest.raises(duckdb.Error, match="No run is named z"):
             export.sql("FROM ancestors('z')")
-        wide = 'SELECT "hyperparameters.learning_rate", max_steps, "checkpoint_settings.resume" FROM run_settings'
-        assert repr(rows(export, wide + " WHERE run = 'b'")) == "[(1.0, 200, False)]"
+        wide = 'SELECT "hyperparameters.learning_rate", max_steps, "checkpoint_settings.resume"'
+        assert (
+            repr(rows(export, wide + " FROM run_settings WHERE run = 'b'")) == "[(1.0, 200, False)]"
+        )
         types = rows(
             export, "SELECT typeof(r.started_at), typeof(t.shape) FROM runs r, tensors t LIMIT 1"
         )
@@ -194,8 +195,6 @@ def test_parquet_in_an_object_store(lite, bucket, lab):
     command.run(lite.database, *export, "s3://bucket/x", "--project", "game", env=env)
     assert (folder / "x/_SUCCESS").exists()
     assert not any("_staging" in str(path) for path in contents(folder))
-    for staging in folder.glob("x/_staging*"):  # empty folders are the server's own affair
-        shutil.rmtree(staging)
     with Duck(folder / "x") as found:
         assert rows(found, "SELECT run, count(*) FROM metrics GROUP BY 1") == [("a", 3)]
     assert (

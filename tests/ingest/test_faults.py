@@ -44,7 +44,7 @@ def test_killed_at_random_moments(registry, database, tree):
     root, clean = tree
     chance = random.Random(7)
     kills = 0
-    for progress in sorted(chance.sample(range(1, RUNS), 3)) + [RUNS]:
+    for progress in [*sorted(chance.sample(range(1, RUNS), 3)), RUNS]:
         with command.started(command.line(database, "ingest", root, "--jobs", "1")) as ingest:
             command.wait_until(lambda: count(registry) >= progress or ingest.poll() is not None)  # noqa: B023
             time.sleep(chance.random() / 200)
@@ -234,12 +234,14 @@ def test_loops_pipes_and_names_that_are_not_utf8(registry, database, lab):
     (folder / "loop").symlink_to(lab.root)
     (lab.root / "self").symlink_to("self")
     os.mkfifo(folder / "x.pt")
+    os.mkfifo(folder / "Agent/Agent-50.pt")
     save(lab.root / os.fsdecode(b"caf\xe9") / os.fsdecode(b"model_1\xff.pt"), 1)
     save(lab.root / "모델" / "model_1.pt", 2)
+    os.mkfifo(lab.root / "모델" / "x.pt")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command.run(database, "ingest", lab.root, "--jobs", "2", env=ascii_only)
     assert [run.name for run in registry.runs()] == ["a", r"caf\xe9", "모델"]
-    assert "not a regular file" in problems(registry)["x.pt"]
+    assert all("not a regular file" in problems(registry)[pipe] for pipe in ("x.pt", "Agent-50.pt"))
     assert [file.state for file in registry.verify(r"caf\xe9")] == ["ok"]
     assert len(registry.ingest(lab.root).unchanged) == 3
     assert "모델" in command.run(database, "runs", "--format", "csv", env=ascii_only).stdout

@@ -40,6 +40,9 @@ def test_public_folders_lose_no_run_no_checkpoint_and_no_erased_parent(registry,
         SELECT location FROM checkpoint_files WHERE on_disk AND sha256 IS NULL
         EXCEPT SELECT location FROM ingest_problems"""
     assert rows(registry, unread) == []
+    known = "SELECT location FROM checkpoint_files UNION SELECT location FROM ingest_problems"
+    models = [p for p in (shared / "public").resolve().rglob("*") if p.suffix in (".pt", ".onnx")]
+    assert {(path.as_posix(),) for path in models} <= set(rows(registry, known))
     for child, parent in (
         ("SkillIntro_Comprehensive", "SkillIntro"),
         ("SnakeFinalMaybe2", "SnakeNew3"),

@@ -177,7 +177,8 @@ def test_schemathesis_finds_no_fault(registry, database, tmp_path):
         '[dictionaries.refs]\nvalues = ["roller_v3", "roller_v1@best", "phase-2/training"]\n'
         '[parameters]\nref = { dictionary = "refs", probability = 0.7 }\n'
     )
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    checks = "not_a_server_error,status_code_conformance,"
+    checks += "content_type_conformance,response_schema_conformance"
     with command.serving(database) as url:
         line = [
             sys.executable,

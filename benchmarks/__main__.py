@@ -1,0 +1,33 @@
+"""`python -m benchmarks [NAME...]`. `make bench` installs the peers first."""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import exports, ingests, lineage, serving
+
+ALL = {
+    "points": ingests.points,
+    "public": ingests.public,
+    "unchanged": ingests.unchanged,
+    "checkpoints": ingests.checkpoints,
+    "scale": ingests.scale,
+    "help": ingests.start_up,
+    "lineage": lineage.ancestors,
+    "serve": serving.pages,
+    "export": exports.exports,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - ALL.keys():
+        sys.exit(f"There is no benchmark {unknown.pop()}. There are: {', '.join(ALL)}.")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory(prefix="registry-bench-") as scratch:
+        # With BENCH_FOLDER, the generated trees are kept for the next run.
+        folder = Path(os.environ.get("BENCH_FOLDER", scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in sys.argv[1:] or ALL:
+            print(f"\n{name}", flush=True)
+            ALL[name](folder)

@@ -1,0 +1,105 @@
+"""Ancestors among 100,000 runs. The rows are written directly: 100 chains of 1,001 runs."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.measure import goal, note, peer, remove_database, reported, timed
+from registry import Registry
+from registry.lineage import update_descent
+from registry.store import rows
+from registry.store.database import Database
+from registry.store.session import Session
+from tests.lab import Lab
+
+_CHAINS, _LENGTH, _CHECKPOINTS = 100, 1001, 10
+
+
+def _seed_chain(session: Session) -> None:
+    ids = [session.next_id("run") for _ in range(_LENGTH)]
+    for run_id in ids:
+        place = dict.fromkeys(("location", "folder", "found_at"), f"/seeded/r{run_id}")
+        names = dict.fromkeys(("name", "ref"), f"r{run_id}")
+        session.insert(
+            [
+                rows.RunRow(
+                    run_id=run_id,
+                    project="seeded",
+                    framework="ml-agents",
+                    first_seen_at=1,
+                    stale=0,
+                    **place,
+                    **names,
+                )
+            ]
+        )
+        session.insert([rows.BehaviorRow(run_id=run_id, behavior="", steps=900)])
+        session.insert(
+            [
+                rows.CheckpointRow(
+                    checkpoint_id=session.next_id("checkpoint"),
+                    run_id=run_id,
+                    behavior="",
+                    step=100 * at,
+                )
+                for at in range(_CHECKPOINTS)
+            ]
+        )
+    session.insert(
+        [
+            rows.EdgeRow(
+                edge_id=session.next_id("edge"),
+                run_id=run_id,
+                behavior="",
+                parent_run_id=run_id - 1,
+                parent_behavior="",
+                parent_checkpoint_id=(run_id - 1) * _CHECKPOINTS,
+                parent_step=900,
+                kind="initialized",
+                certainty="declared",
+                evidence="configuration.yaml: initialize_from",
+                is_main=True,
+            )
+            for run_id in ids[1:]
+        ]
+    )
+    update_descent(session, ids)
+
+
+def ancestors(scratch: Path) -> None:
+    path = scratch / "lineage.db"
+    remove_database(path)
+    database = Database(path)
+    database.open(create=True)
+    for _ in range(_CHAINS):
+        with database.write() as session:
+            _seed_chain(session)
+    database.close()
+    with Registry(path) as registry:
+        assert len(registry.lineage("r1001")) == 1000
+        goal(
+            "ancestors at depth 1,000",
+            1e3 * timed(lambda: registry.lineage("r1001"), 25),
+            "ms",
+            most=50,
+        )
+        query = "SELECT * FROM ancestry WHERE run = 'r1001'"
+        goal(
+            "the same through the ancestry view",
+            1e3 * timed(lambda: registry.sql(query), 9),
+            "ms",
+            most=50,
+        )
+        ours = timed(lambda: registry.lineage("r101"), 101)
+        theirs = reported(peer("mlmd_ancestors", scratch / "mlmd.db", group="bench-mlmd"), 1)
+        goal(
+            f"depth 100 ({ours * 1e3:.3g} ms) faster than ML Metadata ({theirs * 1e3:.3g} ms)",
+            theirs / ours,
+            "x",
+            least=5,
+        )
+        shutil.rmtree(scratch / "lab", ignore_errors=True)
+        lab = Lab(scratch / "lab")
+        registry.ingest(lab.train("parent"))
+        child, last = lab.train("child", parent="parent"), registry.changes()[-1].sequence
+        note("adding one run", 1e3 * timed(lambda: registry.ingest(child), 1), "ms")
+        goal("runs that this changed", len({c.run_id for c in registry.changes(last)}), "", most=1)

@@ -1,0 +1,24 @@
+"""Prints the seconds that TensorBoard takes to read a tree, with every scalar kept."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import tensorboard_data_server
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+how, tree = sys.argv[1:]
+files = list(Path(tree).rglob("*tfevents*"))
+start = time.perf_counter()
+if how == "accumulator":
+    for file in files:
+        EventAccumulator(str(file), size_guidance={"scalars": 0}).Reload()
+    print(time.perf_counter() - start)
+else:
+    line = [tensorboard_data_server.server_binary(), "--logdir", tree, "--verbose"]
+    line += ["--host", "127.0.0.1", "--port", "0", "--samples-per-plugin", "scalars=all"]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as server:
+        next(logged for logged in server.stderr or () if b"Finished load cycle" in logged)
+        print(time.perf_counter() - start)
+        server.kill()
