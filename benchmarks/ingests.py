@@ -69,7 +69,8 @@ def points(scratch: Path) -> None:
         least=6,
     )
     fast = reported(peer("tensorboard_read", "load_fast", tree))
-    goal(f"time against --load_fast loading ({fast:.3g} s)", ours / fast, "x", most=2)
+    goal(f"time against tensorboard --load_fast ({fast:.3g} s)", ours / fast, "x", most=2)
+    note("  of which its Rust loader", reported(peer("tensorboard_read", "loader", tree)), "s")
     mlflow = reported(peer("mlflow_store", "log", scratch / "mlflow-log.db"), 1)
     goal(f"faster than MLflow's log_batch ({mlflow:.3g} s)", mlflow / ours, "x", least=50)
     seconds, size = _on_postgres(tree, 3)

@@ -16,8 +16,16 @@ if how == "accumulator":
         EventAccumulator(str(file), size_guidance={"scalars": 0}).Reload()
     print(time.perf_counter() - start)
 else:
-    line = [tensorboard_data_server.server_binary(), "--logdir", tree, "--verbose"]
-    line += ["--host", "127.0.0.1", "--port", "0", "--samples-per-plugin", "scalars=all"]
+    line = [
+        tensorboard_data_server.server_binary(),
+        "--verbose",
+        "--samples-per-plugin",
+        "scalars=all",
+    ]
+    if how == "load_fast":  # the command, which starts that program
+        line = [sys.executable, "-m", "tensorboard.main", "--load_fast", "true", "--verbosity", "0"]
+        line += ["--samples_per_plugin", "scalars=0"]
+    line += ["--logdir", tree, "--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as server:
         next(logged for logged in server.stderr or () if b"Finished load cycle" in logged)
         print(time.perf_counter() - start)

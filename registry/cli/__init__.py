@@ -3,7 +3,9 @@
 These modules import only click when they load, so that `--help` is quick.
 """
 
+import gc
 import io
+import os
 import sys
 
 import click
@@ -38,6 +40,10 @@ for _module in (ingest, browse, trace, judge, curate, admin):
 
 
 def main() -> None:
+    # Both shorten start-up: numpy would start threads that nothing here uses, and the collector
+    # would walk the freshly imported modules again and again.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000, 10, 10)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -53,6 +59,8 @@ def main() -> None:
         _fail(f"Error: {error}", 2 if isinstance(error, InvalidInputError) else 1)
     except OSError as error:
         _fail(f"Error: {error}", 1)
+    finally:
+        gc.freeze()  # so that leaving does not wait for a last collection
 
 
 def _fail(message: str, status: int) -> None:

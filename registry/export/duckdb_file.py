@@ -28,10 +28,12 @@ def write_duckdb(snapshot: Snapshot, target: str, registry_file: Path | None) ->
         with closing(connect(Path(folder))) as duck:
             # DuckDB 1.x opens no later storage version, and 1.0 no table with a key.
             duck.execute(f"ATTACH {literal(draft)} AS draft (STORAGE_VERSION 'v1.0.0'); USE draft")
+            # In one transaction, so that each batch fills up the row group that the last one began.
+            duck.begin()
             snapshot.copy_tables(duck, json_type="JSON")
             snapshot.copy_metrics(duck, lambda query: f"INSERT INTO metrics {query}")
             _explain(duck, snapshot)
-            duck.execute("CHECKPOINT draft; USE memory; DETACH draft")
+            duck.execute("COMMIT; CHECKPOINT draft; USE memory; DETACH draft")
         _check_replaceable(path, registry_file)
         os.replace(draft, path)
 
@@ -57,7 +59,7 @@ def _explain(duck: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
     script = resources.files(__package__).joinpath("macros.sql").read_text("utf-8")
     for comment, statement, name, is_table in _MACRO.findall(script):
         statements += [statement, f"COMMENT ON MACRO {is_table} {name} IS {literal(comment)}"]
-    duck.execute(f"BEGIN; {'; '.join(statements)}; COMMIT")
+    duck.execute("; ".join(statements))
 
 
 def _check_replaceable(path: Path, registry_file: Path | None) -> None:

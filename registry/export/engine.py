@@ -20,7 +20,7 @@ def connect(scratch: Path | None = None) -> duckdb.DuckDBPyConnection:
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
-        "threads": 2,
+        "threads": 1,  # more would each leave row groups half full, and reading needs a core too
     }
     if scratch is not None:
         config |= {"memory_limit": "256MB", "temp_directory": str(scratch / "spill")}

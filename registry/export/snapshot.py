@@ -22,7 +22,7 @@ from registry.store.relations import RELATIONS
 from registry.store.session import Session
 
 FORMAT = "sql-experiment-registry export"
-_BATCH_POINTS = 4 * 122_880  # whole row groups
+_BATCH_POINTS = 2 * 122_880  # whole row groups
 _BATCH_SERIES = 5_000
 _SERIES = (
     "SELECT s.series_id, s.points, s.run_id, r.name, nullif(l.behavior, ''), s.name, l.launch, "

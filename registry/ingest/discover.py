@@ -8,8 +8,9 @@ from pathlib import Path
 import xxhash
 
 from registry import locations
-from registry.config import Ranking, nearest_config
+from registry.config import nearest_config
 from registry.errors import SourceError
+from registry.ingest.found import LOOSE_MANIFEST, LOOSE_STATUS, Found
 from registry.ingest.probes import Probes
 from registry.ingest.scan import Scanner, Tree
 from registry.ingestors import catalog
@@ -18,43 +19,12 @@ from registry.ingestors.manifests import might_be_report, named_like_manifest, p
 from registry.ingestors.mlagents import FRAMEWORK as ML_AGENTS
 from registry.ingestors.mlagents.metadata import probe_status
 
-#: Readers for what no ingestor claims.
-LOOSE_STATUS = "loose status file"
-LOOSE_MANIFEST = "loose manifest"
-
 LOOKED_FOR = (
     "ML-Agents results, load manifests, checkpoints (.pt, .pth, .ckpt, .safetensors, .onnx, "
     "Stable-Baselines3 .zip) and TensorBoard event files"
 )
 _LEVELS_UP = 3
 _GLANCE_FOLDERS = 400
-
-
-@dataclass(slots=True)
-class Found:
-    """A run as the scan sees it."""
-
-    location: str
-    folder: str
-    found_at: str
-    name: str
-    project: str
-    reader: str
-    entries: dict[str, Entry]
-    #: Paths in it that were excluded or unreadable: what is stored about them stays as it is.
-    unseen: tuple[str, ...] = ()
-    rankings: tuple[Ranking, ...] = ()
-    #: The project was asked for, and so replaces a stored one.
-    relabels: bool = False
-    #: A digest of `entries`.
-    listing: str = ""
-
-    @property
-    def is_loose(self) -> bool:
-        return self.location != self.folder
-
-    def hides(self, path: str) -> bool:
-        return any(locations.is_within(path, unseen) for unseen in self.unseen)
 
 
 @dataclass

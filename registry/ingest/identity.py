@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from registry import locations
 from registry.errors import RegistryError
-from registry.ingest.discover import Found, Survey, survey
+from registry.ingest.discover import Survey, survey
+from registry.ingest.found import Found
 from registry.ingest.probes import Probes
 from registry.ingest.reading import Reading, Task, read_run
 from registry.records import Run

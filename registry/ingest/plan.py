@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from registry import locations
-from registry.ingest.discover import Found, Survey
+from registry.ingest.discover import Survey
+from registry.ingest.found import Found
 from registry.ingest.reading import Task
 from registry.ingest.writer import is_current
 from registry.results import IngestedRun, IngestReport

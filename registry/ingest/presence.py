@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from registry import locations
-from registry.ingest.discover import Found
+from registry.ingest.found import Found
 from registry.records import Run
 from registry.store import values
 from registry.store.names import refresh_refs

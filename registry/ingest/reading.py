@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from registry import locations
 from registry.errors import FormatError
-from registry.ingest.discover import LOOSE_MANIFEST, LOOSE_STATUS, Found
+from registry.ingest.found import LOOSE_MANIFEST, LOOSE_STATUS, Found
 from registry.ingest.sources import open_file
 from registry.ingestors import catalog
 from registry.ingestors.files import Ledger, RunFiles

@@ -1,5 +1,6 @@
 """Runs `read_runs` ahead of the writer: here, in local processes, or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from registry.errors import SourceError
-from registry.ingest.discover import Found
+from registry.ingest.found import Found
 from registry.ingest.reading import Reading, Task, read_runs
 from registry.ingestors.folder import is_event_file
 from registry.limits import MIB
@@ -115,6 +116,7 @@ def _serve(lifeline: Any) -> None:
     """Leave Ctrl-C to the parent, and end as soon as it closes the line or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000, 10, 10)
 
     def watch() -> None:
         with suppress(EOFError, OSError):

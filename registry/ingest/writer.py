@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from registry import locations
 from registry.ingest import presence
-from registry.ingest.discover import Found, Survey
+from registry.ingest.discover import Survey
+from registry.ingest.found import Found
 from registry.ingest.identity import Identifier, Verdict, listing_of
 from registry.ingest.merge import merge_run
 from registry.ingest.merge.curves import PointsAreMissing

@@ -1,6 +1,6 @@
-"""Reads and writes whole tables in bounded memory, each database in its own fastest way."""
+"""Reads whole tables in bounded memory."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any
 
@@ -45,12 +45,3 @@ def table_rows(session: Session, layout: Layout) -> Generator[list[Any], None, N
     """In the order of the key, which is the same in both databases."""
     key = ", ".join(f'"{name}"' for name in layout.key)
     return stream(session, f"{layout.select} TRUE ORDER BY {key}")
-
-
-def load(session: Session, layout: Layout, rows: Sequence[Sequence[Any]]) -> None:
-    if not session.postgres:
-        session.driver.executemany(layout.insert, rows)
-        return
-    with session.driver.cursor().copy(f"COPY {layout.table} ({layout.names}) FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row(row)

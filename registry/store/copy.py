@@ -34,7 +34,7 @@ def copy_database(source: Database, target: Database) -> int:
                         rows = next(parts, None)
                     if rows is None:
                         break
-                    bulk.load(new, layout, rows)
+                    new.load(layout, rows)
         total = _verify(old, new, target)
     target.analyze()
     return total

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -140,4 +141,11 @@ def read_points(session: Session, series_ids: list[int], start: int, end: int) -
         return np.frombuffer(packed or b"", _POINT.newbyteorder(">")).astype(_POINT)
     value = "coalesce(value, CASE nonfinite WHEN 'inf' THEN 9e999 WHEN '-inf' THEN -9e999 END)"
     sql = f"SELECT step, {value}, logged_at FROM _points {where}"
-    return np.fromiter(session.driver.execute(*session.bind(sql, arguments)), _POINT)
+    statement = session.bind(sql, arguments)
+    # Reading everything as floats is a third faster, and exact for all but absurd steps.
+    flat = np.fromiter(chain.from_iterable(session.driver.execute(*statement)), np.float64)
+    if np.abs(flat[0::3]).max(initial=0) >= 2**53:
+        return np.fromiter(session.driver.execute(*statement), _POINT)
+    points = flat.view(_POINT)
+    points["step"] = flat[0::3].astype(np.int64)
+    return points

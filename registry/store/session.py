@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from copy import copy
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from registry.store import values
 from registry.store.rows import ChangeRow, CountersRow
-from registry.store.schema import LAYOUTS
+from registry.store.schema import LAYOUTS, Layout
 
 Row = TypeVar("Row")
 Item = TypeVar("Item")
@@ -81,7 +81,16 @@ class Session:
     def insert(self, rows: Sequence[Any]) -> None:
         if rows:
             layout = LAYOUTS[type(rows[0])]
-            self._many(layout.insert, [layout.values_of(row) for row in rows])
+            self.load(layout, [layout.values_of(row) for row in rows])
+
+    def load(self, layout: Layout, rows: Sequence[Sequence[Any]]) -> None:
+        """Insert rows that are plain tuples."""
+        if not self.postgres or len(rows) == 1:
+            self._many(layout.insert, rows)
+            return
+        with self.driver.cursor().copy(f"COPY {layout.table} ({layout.names}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(_clean(row))
 
     def update(self, rows: Sequence[Any]) -> None:
         if rows:
@@ -127,15 +136,15 @@ class Session:
         """Wait for other writers. On SQLite the transaction's BEGIN IMMEDIATE has done so."""
         lock = " FOR UPDATE" if self.postgres else ""
         (self._counters,) = self.select(CountersRow, "TRUE" + lock)
-        self._counters_before = copy(self._counters)
+        self._counters_before = replace(self._counters)
         self.now = time.time()
 
     def finish_writing(self) -> None:
         if self._counters != self._counters_before:
             self.update([self._counters])
 
-    def _many(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
-        clean = [tuple([values.text(v) if type(v) is str else v for v in row]) for row in rows]
+    def _many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        clean = [_clean(row) for row in rows]
         if not self.postgres:
             self.driver.executemany(sql, clean)
         elif len(clean) == 1:
@@ -150,11 +159,23 @@ class Session:
         parts = [first]
         flat: list[Any] = []
         for argument, piece in zip(arguments, pieces, strict=True):
-            if isinstance(argument, list | set | frozenset):
+            is_list = isinstance(argument, list | set | frozenset)
+            if is_list and self.postgres:
+                # As one array, the statement stays the same for any length, and is planned once.
+                test, head = "= ANY", parts[-1].removesuffix("IN ")
+                if head.endswith("NOT "):
+                    test, head = "<> ALL", head.removesuffix("NOT ")
+                parts[-1] = f"{head}{test}(%s)"
+                flat.append(list(_clean(argument)))
+            elif is_list:
                 parts.append(f"({', '.join([mark] * len(argument)) or 'NULL'})")
                 flat += argument
             else:
                 parts.append(mark)
                 flat.append(argument)
             parts.append(piece)
-        return "".join(parts), tuple([values.text(v) if type(v) is str else v for v in flat])
+        return "".join(parts), _clean(flat)
+
+
+def _clean(cells: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([values.text(cell) if type(cell) is str else cell for cell in cells])

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from registry import ConflictError, DatabaseError, Registry
-from registry.store import bulk
+from registry.store.session import Session
 from tests.conftest import EXAMPLES
 from tests.dump import dump
 
@@ -29,9 +29,11 @@ def test_a_copy_is_whole_and_can_be_ingested_into(lite, new_database, lab):
 
 def test_a_copy_that_differs_is_not_kept(lite, database, registry, monkeypatch):
     lite.ingest(EXAMPLES)
-    load = bulk.load
+    load = Session.load
     monkeypatch.setattr(
-        bulk, "load", lambda to, layout, rows: load(to, layout, rows[layout.table == "_points" :])
+        Session,
+        "load",
+        lambda to, layout, rows: load(to, layout, rows[layout.table == "_points" :]),
     )
     with pytest.raises(DatabaseError, match="_points"):
         lite.copy_to(database)

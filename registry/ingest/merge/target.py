@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
-from registry.ingest.discover import Found
+from registry.ingest.found import Found
 from registry.store.rows import RunRow
 from registry.store.session import Session
 
