@@ -121,6 +121,11 @@ def checkpoints(scratch: Path) -> None:
     floor = reported([sys.executable, "-c", _HASH, tree])
     ours = _fresh(scratch, tree)
     goal(f"2 GiB ({ours:.3g} s) against hashlib ({floor:.3g} s)", ours / floor, "x", most=1.3)
+    note(
+        "  of which start-up and creating the schema",
+        _fresh(scratch, trees.curves(scratch, 1)),
+        "s",
+    )
     remove_database(scratch / "fresh.db")
     _, memory = wall_and_memory(
         registry(scratch / "fresh.db", "ingest", trees.huge_checkpoint(scratch))

@@ -55,4 +55,5 @@ else:
                 SELECT 'score', best_score, 0, best_step, 0, uuid FROM seeded;
             INSERT OR IGNORE INTO params (key, value, run_uuid)
                 SELECT key, value, printf('%032x', run_id) FROM ours.params;
+            ANALYZE main;
         """)

@@ -28,14 +28,18 @@ def write_duckdb(snapshot: Snapshot, target: str, registry_file: Path | None) ->
         with closing(connect(Path(folder))) as duck:
             # DuckDB 1.x opens no later storage version, and 1.0 no table with a key.
             duck.execute(f"ATTACH {literal(draft)} AS draft (STORAGE_VERSION 'v1.0.0'); USE draft")
-            # In one transaction, so that each batch fills up the row group that the last one began.
             duck.begin()
             snapshot.copy_tables(duck, json_type="JSON")
-            snapshot.copy_metrics(duck, lambda query: f"INSERT INTO metrics {query}")
+            snapshot.copy_metrics(duck, _insertion)
             _explain(duck, snapshot)
             duck.execute("COMMIT; CHECKPOINT draft; USE memory; DETACH draft")
         _check_replaceable(path, registry_file)
         os.replace(draft, path)
+
+
+def _insertion(query: str, batch: int) -> str:
+    """A commit leaves a row group half full, and a long transaction holds on to memory."""
+    return f"INSERT INTO metrics {query}" + ("; COMMIT; BEGIN" if batch % 8 == 7 else "")
 
 
 def _explain(duck: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:

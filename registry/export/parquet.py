@@ -1,6 +1,5 @@
 """A folder of Parquet files for each relation, on a disk or in an object store."""
 
-import itertools
 import json
 import os
 import tempfile
@@ -45,7 +44,7 @@ def write_parquet(snapshot: Snapshot, target: str, registry_file: Path | None) -
 
 
 def _build(snapshot: Snapshot, scratch: Path) -> Path:
-    draft, parts = scratch / "draft", itertools.count()
+    draft = scratch / "draft"
 
     def statement(query: str, relation: str, part: int) -> str:
         (draft / relation).mkdir(parents=True, exist_ok=True)
@@ -56,7 +55,7 @@ def _build(snapshot: Snapshot, scratch: Path) -> Path:
         duck.execute(f"ATTACH {literal(scratch / 'tables.duckdb')} AS tables; USE tables")
         snapshot.copy_tables(duck, json_type="VARCHAR")
         wide.create_run_settings(duck)
-        snapshot.copy_metrics(duck, lambda query: statement(query, "metrics", next(parts)))
+        snapshot.copy_metrics(duck, lambda query, part: statement(query, "metrics", part))
         for name in (*RELATIONS, wide.NAME):
             if not (draft / name).exists():
                 duck.execute(statement(f"FROM {name}", name, 0))

@@ -93,22 +93,22 @@ class Snapshot:
                 duck.execute(f"INSERT INTO {relation.name} {select}", _packed(rows))
                 self.counts[relation.name] += len(rows)
 
-    def copy_metrics(self, duck: DuckDBPyConnection, statement: Callable[[str], str]) -> None:
-        """Runs `statement(query)` for each batch of points, while the next is being read."""
+    def copy_metrics(self, duck: DuckDBPyConnection, statement: Callable[[str, int], str]) -> None:
+        """Runs `statement(query, number)` for each batch of points, while the next is being read."""
 
-        def write(series: list[Sequence[Any]], points: dict[str, Any]) -> None:
+        def write(batch: int, series: list[Sequence[Any]], points: dict[str, Any]) -> None:
             select = _unpacked({"number": "BIGINT", **_SERIES_COLUMNS})
             numbered = [(number, *row[2:]) for number, row in enumerate(series)]
             duck.execute(
                 f"CREATE OR REPLACE TEMP TABLE batch_series AS {select}", _packed(numbered)
             )
             duck.register("batch_points", points)
-            duck.execute(statement(_METRICS))
+            duck.execute(statement(_METRICS, batch))
             duck.unregister("batch_points")
 
         with ThreadPoolExecutor(1) as writer:
             writing: Future[None] | None = None
-            for series, start, end in self._batches():
+            for batch, (series, start, end) in enumerate(self._batches()):
                 points = read_points(self._session, [row[0] for row in series], start, end)
                 lengths = [min(row[1], end) - start for row in series]
                 columns = {
@@ -119,7 +119,7 @@ class Snapshot:
                 }
                 if writing is not None:
                     writing.result()
-                writing = writer.submit(write, series, columns)
+                writing = writer.submit(write, batch, series, columns)
                 self.counts["metrics"] += len(points)
             if writing is not None:
                 writing.result()

@@ -201,25 +201,3 @@ def test_parquet_in_an_object_store(lite, bucket, lab):
         "no export wrote"
         in command.run(lite.database, *export, "s3://bucket", env=env, status=1).stderr
     )
-
-
-@pytest.mark.spark
-def test_spark_gives_duckdbs_answers(lite, tmp_path, monkeypatch):
-    from pyspark.sql import SparkSession
-
-    lite.ingest(EXAMPLES)
-    lite.export(tmp_path / "x", to="parquet")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
-    with (
-        builder.config("spark.sql.shuffle.partitions", 2).getOrCreate() as spark,
-        Duck(tmp_path / "x") as duck,
-    ):
-        for relation in lite.schema():
-            frame = spark.read.parquet(str(tmp_path / "x" / relation.name))
-            assert [(len(frame.collect()),)] == rows(duck, f"SELECT count(*) FROM {relation.name}")
-            frame.createTempView(relation.name)
-        for recipe in lite.cookbook():
-            if recipe.name in ("best", "descendants", "curve", "seeds", "warm-starts"):
-                assert rounded(spark.sql(recipe.sql).collect()) == rounded(rows(duck, recipe.sql))

@@ -1,7 +1,7 @@
 -- Did warm starts reach a score sooner than cold starts?
 WITH reached AS (
     SELECT run_id, behavior,
-        min(CASE WHEN value >= 0.5 THEN step END) AS step
+        min(CASE WHEN value >= 0 THEN step END) AS step
     FROM metrics
     WHERE name = 'Environment/Cumulative Reward' AND NOT abandoned
     GROUP BY run_id, behavior

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+FUZZ_SECONDS ?= 60
+
+.PHONY: demo dev test test-engines lint docs bench fuzz
+
+# Install, and ingest the example results into registry.db.
+demo: .venv/installed
+	$(BIN)/registry ingest examples/results
+	$(BIN)/registry runs
+
+dev: .venv/installed-dev
+
+# The tests start the command hundreds of times, so its bytecode should be kept.
+test: dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Reads the exports with Spark, which needs Java 17, and with DuckDB 1.0.
+test-engines: dev
+	$(BIN)/python $(PIP) --group engines
+	$(BIN)/python $(PIP) --upgrade --target .tools/duckdb-1.0 duckdb==1.0.0
+	$(BIN)/pytest -q -m engines
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Rewrites the parts of the manual that come from the code.
+docs: dev
+	$(BIN)/python docs/generate.py
+
+# All benchmarks, or some: make bench ONLY="points export"
+bench: dev | .venv-bench .venv-bench-mlmd
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks $(ONLY)
+
+fuzz: dev
+	$(BIN)/python $(PIP) --group fuzz
+	for reader in text events models; do \
+		$(BIN)/python -m tests.fuzz.fuzz_$$reader -max_total_time=$(FUZZ_SECONDS) || exit 1; \
+	done
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) 'pip>=25.1'
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python $(PIP) --editable '.[dev]'
+	touch $@
+
+.venv-bench .venv-bench-mlmd: .venv-%:
+	$(PYTHON) -m venv $@
+	$@/bin/python $(PIP) 'pip>=25.1' && $@/bin/python $(PIP) --group $* || { rm -rf $@; exit 1; }

@@ -1,0 +1,86 @@
+"""Rewrites the passages of the manual between `<!-- generated: NAME -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from registry import Registry
+from registry.cli import cli
+from registry.web.app import create_app
+
+_PASSAGE = re.compile(r"(<!-- generated: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_REGISTRY = Registry("never-opened.db")
+_OWNERS = {"checkpoint_id": "checkpoints", "manifest_id": "manifests", "run_id": "runs"}
+
+
+def _relations() -> Iterator[str]:
+    for relation in _REGISTRY.schema():
+        yield f"### {relation.name}\n\n{relation.comment}\n"
+        yield "| Column | Type | Meaning |\n|---|---|---|"
+        yield from (f"| `{c.name}` | {c.type} | {c.comment} |" for c in relation.columns)
+        yield ""
+
+
+def _diagram() -> Iterator[str]:
+    yield "```mermaid\nflowchart LR"
+    for relation in _REGISTRY.schema():
+        names = {
+            column.name.removeprefix("child_").removeprefix("parent_")
+            for column in relation.columns
+        }
+        owners = [o for key, o in _OWNERS.items() if key in names and o != relation.name]
+        yield from (f"  {owner} --> {relation.name}" for owner in owners)
+    yield "```"
+
+
+def _commands(command: click.Command, name: str) -> Iterator[str]:
+    context = click.Context(command)
+    usage = " ".join(p for p in command.collect_usage_pieces(context) if p != "[OPTIONS]")
+    if command is cli or not isinstance(command, click.Group):
+        yield f"### `{f'{name} {usage}'.strip()}`\n\n{(command.help or '').splitlines()[0]}\n"
+        records = [
+            p.get_help_record(context) for p in command.params if isinstance(p, click.Option)
+        ]
+        for flag, text in filter(None, records):
+            yield f"- `{flag}`" + ("" if flag == "--format [table|json|csv]" else f": {text}")
+        yield from [""] * bool(records)
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from _commands(inner, f"{name} {word}")
+
+
+def _routes() -> Iterator[str]:
+    yield "| Route | Parameters | Does |\n|---|---|---|"
+    spec = create_app(_REGISTRY).openapi()
+    for path, methods in spec["paths"].items():
+        for method, route in methods.items():
+            names = [p["name"] for p in route.get("parameters", ()) if p["in"] == "query"]
+            if "requestBody" in route:
+                body = route["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+                names += spec["components"]["schemas"][body.rpartition("/")[2]]["properties"]
+            yield f"| `{method.upper()} {path}` | {', '.join(names)} | {route['description']} |"
+
+
+def _methods() -> Iterator[str]:
+    yield "| Method | Does |\n|---|---|"
+    for name, method in vars(Registry).items():
+        if callable(method) and not name.startswith("_"):
+            yield f"| `{name}` | {(method.__doc__ or '').splitlines()[0]} |"
+
+
+def _passage(name: str) -> str:
+    if name.startswith("recipe "):
+        (sql,) = [r.sql for r in _REGISTRY.cookbook() if f"recipe {r.name}" == name]
+        return f"```sql\n{sql}\n```"
+    makers = {"relations": _relations, "diagram": _diagram, "routes": _routes, "methods": _methods}
+    return "\n".join(_commands(cli, "registry") if name == "commands" else makers[name]()).rstrip()
+
+
+def refreshed(text: str) -> str:
+    return _PASSAGE.sub(lambda found: f"{found[1]}{_passage(found[2])}\n{found[3]}", text)
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(refreshed(page.read_text("utf-8")), "utf-8")

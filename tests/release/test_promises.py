@@ -1,0 +1,78 @@
+"""Programs and databases of earlier releases keep working."""
+
+import json
+import lzma
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic import command
+
+from registry import Registry
+from registry.store import migrate
+from registry.store.address import Address
+from tests.conftest import EXAMPLES
+from tests.dump import dump
+from tests.release.record import migration_hashes
+from tests.release.surface import recorded, surface
+
+RELEASES = sorted(
+    path.name.removesuffix(".db.xz") for path in Path(__file__).parent.glob("*.db.xz")
+)
+
+
+def kept(release, kind):
+    return lzma.decompress(Path(__file__).with_name(f"{release}.{kind}.xz").read_bytes())
+
+
+def test_nothing_public_has_gone():
+    assert sorted(recorded() - surface()) == []
+
+
+def test_everything_public_is_on_record():
+    assert sorted(surface() - recorded()) == [], "if meant, run python -m tests.release.surface"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_migrations_are_unchanged(release):
+    assert json.loads(kept(release, "json"))["migrations"].items() <= migration_hashes().items()
+
+
+def on_postgres(url, file, revision):
+    """The same rows, in the schema of that release."""
+    with migrate.migrating(Address.parse(url)) as target:
+        command.upgrade(migrate.alembic_config(target), revision)
+        tables = sa.MetaData()
+        tables.reflect(target, only=lambda name, _: name.startswith("_"))
+        target.exec_driver_sql("DELETE FROM _counters")
+        with sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool).connect() as source:
+            for table in tables.sorted_tables:
+                if found := source.execute(table.select()).mappings().all():
+                    target.execute(table.insert(), found)
+    return url
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_database_opens_whole_and_can_be_written(
+    release, dialect, new_database, tmp_path
+):
+    then, database = json.loads(kept(release, "json")), tmp_path / "registry.db"
+    database.write_bytes(kept(release, "db"))
+    if dialect == "postgresql":
+        database = on_postgres(new_database(dialect, migrated=False), database, then["revision"])
+    with Registry(database) as registry:
+        registry.upgrade()
+        now = dump(registry)
+        for relation, rows in then["rows"].items():
+            assert rows, relation
+            same_columns = [{column: row[column] for column in rows[0]} for row in now[relation]]
+            assert sorted(same_columns, key=repr) == sorted(rows, key=repr), relation
+        assert registry.authenticate(then["token"]) is not None
+        production = registry.resolve("production").checkpoint.checkpoint_id
+        report = registry.ingest(EXAMPLES)
+        assert {"roller_v1", "roller_v2"} <= {run.name for run in report.moved}
+        assert registry.resolve("roller_v2@best").checkpoint.checkpoint_id == production
+        assert [edge.parent_run for edge in registry.lineage("roller_v3")] == [
+            "roller_v2",
+            "roller_v1",
+        ]
