@@ -94,7 +94,7 @@ class Snapshot:
                 self.counts[relation.name] += len(rows)
 
     def copy_metrics(self, duck: DuckDBPyConnection, statement: Callable[[str, int], str]) -> None:
-        """Runs `statement(query, number)` for each batch of points, while the next is being read."""
+        """Runs `statement(query, number)` for each batch of points, while reading the next."""
 
         def write(batch: int, series: list[Sequence[Any]], points: dict[str, Any]) -> None:
             select = _unpacked({"number": "BIGINT", **_SERIES_COLUMNS})

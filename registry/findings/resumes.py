@@ -34,8 +34,8 @@ def two_histories(line: Line) -> Iterator[Finding]:
     if strays := sorted(c.step or 0 for c in line.own(CheckpointRow) if c.is_stray and c.on_disk):
         yield Finding(
             "warning",
-            f"An overwritten run left {len(strays)} checkpoints in this folder (steps "
-            f"{some(strays)}). They are not this run's: move them away before one is taken for it.",
+            f"An overwritten run left checkpoints in this folder, at steps "
+            f"{some(strays)}. They are not this run's: move them away before one is taken for it.",
         )
     for earlier, later in pairwise(line.launches):
         begin = later.first_logged_step if later.start_step is None else later.start_step

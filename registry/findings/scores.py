@@ -31,7 +31,8 @@ def lost_peak(line: Line) -> Iterator[Finding]:
     near = [min(bisect.bisect_left(steps, step), len(steps) - 1) for step in kept]
     survivor = max(near, key=lambda i: max(smooth[i], numbers[i]))
     gap = smooth[top] - max(smooth[survivor], numbers[survivor])
-    if gap > max(_WIDE_GAP * (smooth[top] - min(smooth)), _ABOVE_NOISE * _noise(numbers)):
+    ground = max(smooth[top] - min(smooth), abs(smooth[top]))
+    if gap > max(_WIDE_GAP * ground, _ABOVE_NOISE * _noise(numbers)):
         around = range(max(0, top - reach), min(top + reach + 1, len(points)))
         peak = max(around, key=numbers.__getitem__)
         sign = _sign(line)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.engines
 OLD_CLIENT = """
 import duckdb
 export = duckdb.connect("x.duckdb", read_only=True)
-print(duckdb.__version__, *(export.sql(f"SELECT count(*) FROM {source}").fetchall()[0][0] for source in (
+print(duckdb.__version__, *(len(export.sql(f"FROM {source}").fetchall()) for source in (
     "metrics", "run_settings", "ancestors('roller_v3')", "descendants('roller_v1')",
     "stitched_curve('roller_v3', 'Environment/Cumulative Reward')")))
 """

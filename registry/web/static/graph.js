@@ -3,7 +3,7 @@
 import { short, ticks } from "./chart.js";
 import { change, show, svg } from "./dom.js";
 
-const [LANE, TOP, LEFT, SPAN, LABELS, BEND] = [58, 44, 16, 560, 420, 14];
+const [LANE, TOP, LEFT, SPAN, LABELS, BEND] = [62, 40, 16, 500, 400, 14];
 
 const parentKey = (edge) => (edge.parent_run_id == null ? `edge ${edge.edge_id}` : edge.parent_run_id);
 
@@ -73,11 +73,11 @@ export function graph(edges, chosenId, onchoose) {
       { class: `edge ${edge.certainty}`, "data-edge": edge.edge_id, role: "button", tabindex: 0, "aria-label": label, onclick: () => onchoose(edge), onkeydown },
       svg("path", { class: "reach", d }), svg("path", { class: "wire", d }),
       svg("circle", { class: edge.parent_step == null ? "unknown" : null, cx: from, cy: y(parent), r: 4 }),
-      edge.is_main && svg("text", { x: from + BEND + 12, y: y(child) + 19 }, summary(edge)));
+      edge.is_main && svg("text", { x: from + BEND, y: y(child) - 10 }, summary(edge)));
   });
   const bars = lanes.map((each) => {
     const left = each.left ?? begin(each);
-    const name = svg("text", { class: "name", x: left, y: y(each) - 9 }, tail(each.isAbsent ? each.name : each.name.slice(shared), 60), svg("title", {}, each.name));
+    const name = svg("text", { class: "name", x: left, y: y(each) - (each.parent ? 26 : 10) }, tail(each.isAbsent ? each.name : each.name.slice(shared), 60), svg("title", {}, each.name));
     return svg("g", { class: each.isAbsent ? "absent" : each.key === chosenId ? "chosen" : null },
       svg("rect", { class: "bar", x: left, y: y(each) - 4, width: Math.max(8, x(each.end) - left), height: 8, rx: 4 }),
       each.isAbsent ? name : svg("a", { href: `/runs/${each.key}` }, name));

@@ -1,7 +1,7 @@
 // A run's family, with the evidence for the edge that is chosen.
 
 import { details, go, here, items, lineRef } from "../client.js";
-import { badge, card, choice, facts, field, h, notice, put, runLink, table } from "../dom.js";
+import { badge, card, change, choice, facts, field, h, notice, put, runLink } from "../dom.js";
 import { graph } from "../graph.js";
 
 const DIRECTIONS = ["family", "ancestors", "descendants"];
@@ -45,6 +45,6 @@ function evidence(edge) {
   return [h("h2", {}, "Evidence"),
     facts({ Child: runLink(edge.child_run_id, edge.child_ref), Parent: parent, "Fork step": edge.parent_step ?? "unknown", Kind: edge.kind, Certainty: badge(edge.certainty), "As written": edge.reference }),
     h("p", {}, h("code", {}, edge.evidence)),
-    edge.changes.length > 0 && h("div", { class: "scroll tall" },
-      table([["Changed", (d) => d.key, "name"], ["From", (d) => d.before ?? "none"], ["To", (d) => d.after ?? "none"]], edge.changes))];
+    edge.changes.length > 0 && [h("h2", {}, "Changed"),
+      h("ul", { class: "plain scroll tall" }, edge.changes.map((d) => h("li", {}, h("code", {}, change(d)))))]];
 }
