@@ -43,7 +43,7 @@ def server(folder, log):
         "--auth-key",
         "key,secret",
     ]
-    line += ["--config", os.devnull, "--dir-cache-time", "0", "-vv", "--log-file", log]
+    line += ["--config", os.devnull, "-vv", "--log-file", log]
     with command.started(line, stdout=None, stderr=None):
         command.wait_until(lambda: is_listening(port))
         yield {

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -41,7 +42,7 @@ def test_a_page_is_current_and_its_links_lead_somewhere(page):
 def test_nothing_lacks_its_help_or_its_mention():
     for name, command in commands():
         assert command.help, name
-        assert all(getattr(parameter, "help", True) for parameter in command.params), name
+        assert all(p.help for p in command.params if isinstance(p, click.Option)), name
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     assert all(f"`{rule}`" in manual for rule in RULES)
     assert all(recipe.sql in manual for recipe in Registry("never-opened.db").cookbook())

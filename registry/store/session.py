@@ -81,11 +81,15 @@ class Session:
     def insert(self, rows: Sequence[Any]) -> None:
         if rows:
             layout = LAYOUTS[type(rows[0])]
-            self.load(layout, [layout.values_of(row) for row in rows])
+            fields = [layout.values_of(row) for row in rows]
+            if len(rows) == 1:
+                self._many(layout.insert, fields)
+            else:
+                self.load(layout, fields)
 
     def load(self, layout: Layout, rows: Sequence[Sequence[Any]]) -> None:
         """Insert rows that are plain tuples."""
-        if not self.postgres or len(rows) == 1:
+        if not self.postgres:
             self._many(layout.insert, rows)
             return
         with self.driver.cursor().copy(f"COPY {layout.table} ({layout.names}) FROM STDIN") as copy:

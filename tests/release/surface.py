@@ -28,7 +28,8 @@ def _function(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if each.kind is each.KEYWORD_ONLY else at
-        default = "" if each.default is each.empty else f" = {each.default!r}"
+        shown = "..." if callable(each.default) else repr(each.default)
+        default = "" if each.default is each.empty else f" = {shown}"
         if each.name != "self":
             yield f"{name}({place}: {each.name}{default})"
 
