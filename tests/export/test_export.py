@@ -189,7 +189,8 @@ def test_a_lost_connection_leaves_the_previous_export(new_database, tmp_path, mo
 
 def test_parquet_in_an_object_store(lite, bucket, lab):
     folder, env, _ = bucket
-    lite.ingest(EXAMPLES, lab.train("a"))
+    lab.train("a")
+    lite.ingest(EXAMPLES, lab.root)
     export = ("export", "--to", "parquet")
     command.run(lite.database, *export, "s3://bucket/x", env=env)
     command.run(lite.database, *export, "s3://bucket/x", "--project", "game", env=env)
