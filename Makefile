@@ -19,7 +19,7 @@ test: dev
 # Reads the exports with Spark, which needs Java 17, and with DuckDB 1.0.
 test-engines: dev
 	$(BIN)/python $(PIP) --group engines
-	$(BIN)/python $(PIP) --upgrade --target .tools/duckdb-1.0 duckdb==1.0.0
+	$(BIN)/python $(PIP) --upgrade --no-warn-conflicts --target .tools/duckdb-1.0 duckdb==1.0.0
 	$(BIN)/pytest -q -m engines
 
 lint: dev

@@ -24,14 +24,15 @@ def _relations() -> Iterator[str]:
 
 
 def _diagram() -> Iterator[str]:
-    yield "```mermaid\nflowchart LR"
+    boxes: dict[tuple[str, ...], list[str]] = {}
     for relation in _REGISTRY.schema():
-        names = {
-            column.name.removeprefix("child_").removeprefix("parent_")
-            for column in relation.columns
-        }
-        owners = [o for key, o in _OWNERS.items() if key in names and o != relation.name]
-        yield from (f"  {owner} --> {relation.name}" for owner in owners)
+        names = {column.name.removeprefix("parent_") for column in relation.columns}
+        if relation.name not in _OWNERS.values():
+            owners = tuple(owner for key, owner in _OWNERS.items() if key in names)
+            boxes.setdefault(owners, []).append(relation.name)
+    yield "```mermaid\nflowchart TD\n  runs --> checkpoints & manifests"
+    for owners, held in boxes.items():
+        yield f'  {" & ".join(owners)} --> {held[0]}["{"<br>".join(held)}"]'
     yield "```"
 
 
