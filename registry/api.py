@@ -417,12 +417,12 @@ class Registry:
     def forget(self, ref: Ref) -> None:
         """Erase a run's rows, and have ingests pass it over. Its files are not touched.
 
-        Raises `ConflictError` while an alias means it.
+        The run must be named in full. Raises `ConflictError` while an alias means it.
         """
         from registry.curation import forgetting
 
         with self._database.write() as session:
-            forgetting.forget(session, _find(session, ref))
+            forgetting.forget(session, _text(ref))
 
     def unforget(self, name: Location) -> None:
         """Let the next ingest read a forgotten run again, by its name or its path."""
@@ -567,6 +567,9 @@ def _several(names: Sequence[str]) -> Sequence[str]:
 def _lines(session: Session, refs: Sequence[Ref], where: str | None) -> Iterable[Line]:
     lines = runs.matching_lines(session, where)
     if refs:
-        named = {(s.run_id, s.behavior) for ref in refs for s in _find(session, ref).lines}
+        targets = [_find(session, ref) for ref in refs]
+        if saved := [target.ref for target in targets if target.checkpoint]:
+            raise InvalidInputError(f"{saved[0]} is a checkpoint. This takes whole runs.")
+        named = {(line.run_id, line.behavior) for target in targets for line in target.lines}
         lines = [line for line in lines if line in named]
     return checkpoints.each_line(session, lines)

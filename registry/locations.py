@@ -54,7 +54,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def parts(path: str) -> list[str]:
+def path_parts(path: str) -> list[str]:
     """The names in a path that was written on any system."""
     return [part for part in _SEPARATORS.split(path) if part not in ("", ".")]
 

@@ -124,3 +124,13 @@ def test_help_loads_no_heavy_library():
     heavy = {"sqlalchemy", "numpy", "duckdb", "fastapi"}
     script = f"import sys, registry.cli; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
+
+
+def test_a_stand_in_for_the_best_and_a_deployed_file(lite, results):
+    write(results / "deploy/model.onnx", (results / "roller_v3/Roller.onnx").read_bytes())
+    for file in results.glob("roller_v2/Roller/Roller-494.*"):
+        file.unlink()
+    lite.ingest(results)
+    assert "step 494" in command.run(lite.database, "tag", "roller_v2@best", "ship").stderr
+    edges = command.rows(lite.database, "lineage", results / "deploy/model.onnx")
+    assert [edge["parent_run"] for edge in edges] == ["roller_v2", "roller_v1"]

@@ -104,3 +104,16 @@ def test_a_forgotten_run_stays_forgotten_until_that_is_undone(family, lab):
     family.unforget("z")
     family.ingest(lab.root)
     assert (len(family.curve("z")), edges(family)) == (5, [("b", "z", 300, "initialized")])
+
+
+def test_forget_takes_only_a_full_name_and_keeps_what_was_overruled(family, lab):
+    family.ingest(lab.train("from_c"))
+    family.link("b", "c")
+    with pytest.raises(InvalidInputError, match="named in full"):
+        family.forget("m_c")
+    family.forget("game:c")
+    with pytest.raises(NotFoundError, match="was forgotten"):
+        family.forget("c")
+    assert ([run.name for run in family.runs()], edges(family)) == (["a", "b", "from_c"], [])
+    family.unforget("game:c")
+    assert len(family.runs()) == 4

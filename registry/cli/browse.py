@@ -55,7 +55,8 @@ def checkpoints(ref: str | None, form: str, **options: Any) -> None:
 
     found = opened().checkpoints(ref, **options)
     names = "ref score score_name above_final is_best is_final is_stray is_resumable size"
-    empty = "No checkpoint is best: scores are equal or unknown." if options["best"] else ""
+    is_plain_best = options["best"] and options["on_disk"] is None and not options["where"]
+    empty = "No checkpoint is best: scores are equal or unknown." if is_plain_best else ""
     show_rows(found, form, names, always=["on_disk"], empty=empty or "No checkpoints match.")
     if options["best"] and any(not checkpoint.is_best for checkpoint in found):
         remark("Where is_best is no, a better checkpoint is on record but no longer on disk.")
@@ -78,7 +79,6 @@ def show(ref: str, form: str) -> None:
     else:
         row: Any = selected.checkpoint if selected else found.run
         output.show_rows(Rows(type(row), [row]), form)
-    output.remark(selected.remark if selected else None)
 
 
 @click.command()

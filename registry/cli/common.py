@@ -27,8 +27,16 @@ limit_option = click.option("--limit", type=click.IntRange(min=1), help="At most
 
 
 def opened() -> "Registry":
-    """The registry that --db names. It is closed when the command ends."""
+    """The registry that --db names. It is closed when the command ends.
+
+    If one of the command's REFs stands in for a checkpoint that is gone, this says so.
+    """
     from registry.api import Registry
+    from registry.cli.output import remark
 
     context = click.get_current_context()
-    return context.with_resource(Registry(context.obj))
+    registry = context.with_resource(Registry(context.obj))
+    for ref in map(context.params.get, ("ref", "other", "parent")):
+        if isinstance(ref, str) and ref.endswith(("@best", "@latest")):
+            remark(registry.resolve(ref).remark)
+    return registry

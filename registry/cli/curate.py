@@ -51,7 +51,7 @@ def alias(
     name: str | None, ref: str | None, expect: str | None, if_unset: bool, remove: bool, form: str
 ) -> None:
     """Point a name such as production at a REF. Without a REF, show its history."""
-    from registry.cli.output import remark, show_rows
+    from registry.cli.output import show_rows
 
     if remove and (name is None or ref is not None):
         raise click.UsageError("--remove takes a NAME and no REF.")
@@ -59,8 +59,7 @@ def alias(
     if name is not None and remove:
         registry.unalias(name, expect=expect)
     elif name is not None and ref is not None:
-        if registry.alias(name, ref, expect=expect, if_unset=if_unset).checkpoint_id is not None:
-            remark(registry.resolve(ref).remark)
+        registry.alias(name, ref, expect=expect, if_unset=if_unset)
     found = registry.aliases(name, history=name is not None)
     show_rows(found, form, "alias ref set_at replaced_at", empty="No aliases.")
 
@@ -109,7 +108,7 @@ def forget(ref: str, yes: bool, undo: bool) -> None:
     registry = opened()
     if undo:
         registry.unforget(ref)
-        remark(f"The next ingest reads {ref} again.")
+        remark(f"The next ingest reads {ref} again, if its folder is still there.")
         return
     name = registry.show(ref).run.ref
     if not yes and sys.stdin.isatty():

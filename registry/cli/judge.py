@@ -17,11 +17,14 @@ _SEVERITIES = ["info", "warning", "error"]
 @click.option("--step", type=int, help="Default: the last that all runs of a group reached.")
 @format_option
 def compare(refs: tuple[str, ...], form: str, **options: Any) -> None:
-    """Group runs by equal settings, with mean, spread and seeds at equal steps."""
-    from registry.cli.output import show_rows
+    """Group runs by equal settings, with the mean and spread of each group at one step."""
+    from registry.cli.output import remark, show_rows
 
     names = "behavior metric step count seeds mean std min max parent runs settings"
-    show_rows(opened().compare(*refs, **options), form, names, empty="No runs match.")
+    groups = opened().compare(*refs, **options)
+    show_rows(groups, form, names, empty="No runs match.")
+    if len(steps := {group.step for group in groups if group.step is not None}) > 1:
+        remark(f"These groups ended at different steps. --step {min(steps)} compares them all.")
 
 
 @click.command()
@@ -53,7 +56,7 @@ def check(ref: str | None, fail_on: Any, form: str, **options: Any) -> None:
 
     registry = opened()
     found = registry.check(ref, **options)
-    show_rows(found, form, "severity ref rule message", empty="No findings.")
+    show_rows(found, form, "severity ref behavior rule message", empty="No findings.")
     counts = Counter(finding.severity for finding in found)
     remark(", ".join(counted(count, severity) for severity, count in counts.items()))
     if fail_on and registry.check(ref, severity=fail_on, rule=options["rule"], limit=1):

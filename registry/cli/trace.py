@@ -59,6 +59,8 @@ def lineage(ref: str, descendants: bool, family: bool, changes: bool, form: str)
         if not os.path.isfile(ref):
             raise
         edges = walk(ref := _source_of(registry, ref))
+    if not edges and os.path.isfile(ref) and _is_deployed(registry, ref):
+        edges = walk(ref := _source_of(registry, ref))
     if form in ("dot", "mermaid"):
         output.write_data(getattr(graphs, form)(edges, ref))
     else:
@@ -67,10 +69,17 @@ def lineage(ref: str, descendants: bool, family: bool, changes: bool, form: str)
         )
 
 
+def _is_deployed(registry: "Registry", ref: str | int) -> bool:
+    """A folder of model files, with no sign of the training that made them."""
+    found = registry.show(ref)
+    return not (found.launches or found.settings)
+
+
 def _source_of(registry: "Registry", file: str) -> str:
     from registry.cli.output import remark
 
-    matches = registry.which(file)
+    found = registry.which(file)
+    matches = [match for match in found if not _is_deployed(registry, match.run_id)] or found
     if not matches:
         raise _no_match(file)
     if len({match.run_id for match in matches}) > 1:

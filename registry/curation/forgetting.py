@@ -1,11 +1,11 @@
 """Removes a run's rows, and keeps just enough of it for ingests to pass it over."""
 
-from registry import locations
-from registry.errors import ConflictError, NotFoundError
+from registry.errors import AmbiguousError, ConflictError, InvalidInputError, NotFoundError
 from registry.ingest.derive import derive_now
 from registry.lineage import announce
-from registry.query.refs import Target
+from registry.query.refs import names_in_full, resolve
 from registry.store import rows
+from registry.store.facts import Facts
 from registry.store.names import refresh_refs
 from registry.store.schema import LAYOUTS
 from registry.store.session import Session, chunks
@@ -13,10 +13,10 @@ from registry.store.session import Session, chunks
 _KEPT = (rows.RunRow, rows.MarkRow, rows.ChangeRow)
 
 
-def forget(session: Session, target: Target) -> None:
-    run = target.run
-    if target.behavior is not None:
-        raise ConflictError(f"Only a whole run can be forgotten. Give {run.ref}.")
+def forget(session: Session, ref: str | int) -> None:
+    run = resolve(Facts(session), ref).run
+    if not names_in_full(run, ref):
+        raise InvalidInputError(f"Only a whole run, named in full, can be forgotten: {run.ref}.")
     in_use = "SELECT alias FROM _aliases WHERE run_id = ? AND replaced_at IS NULL"
     if alias := session.value(in_use, run.run_id):
         raise ConflictError(f"The alias {alias} means {run.ref}. Move or remove it first.")
@@ -25,7 +25,12 @@ def forget(session: Session, target: Target) -> None:
     announce(session, [run.run_id])
     children = session.column("SELECT run_id FROM _edges WHERE parent_run_id = ?", run.run_id)
     session.execute("DELETE FROM _edges WHERE parent_run_id = ?", run.run_id)
-    session.execute("DELETE FROM _links WHERE parent_run_id = ? AND NOT denied", run.run_id)
+    # What a person overruled with a link to it stays overruled.
+    session.execute(
+        "UPDATE _links SET denied = TRUE, parent_run_id = NULL, parent_checkpoint_id = NULL "
+        "WHERE parent_run_id = ? AND NOT denied",
+        run.run_id,
+    )
     for part in chunks(
         session.column("SELECT series_id FROM _series WHERE run_id = ?", run.run_id)
     ):
@@ -44,16 +49,18 @@ def forget(session: Session, target: Target) -> None:
     derive_now(session)
 
 
-def remember(session: Session, name: str) -> None:
+def remember(session: Session, ref: str) -> None:
     """Undo `forget`. The next ingest reads what the run's files still hold."""
-    location = name if locations.is_url(name) else locations.stored(locations.resolved(name))
-    runs = session.select(rows.RunRow, "forgotten AND (name = ? OR location = ?)", name, location)
+    forgotten = session.select(rows.RunRow, "forgotten ORDER BY name")
+    runs = [run for run in forgotten if names_in_full(run, ref)]
+    names = [f"{run.name}#{run.run_id}" for run in runs or forgotten][:10]
+    if len(runs) > 1:
+        raise AmbiguousError(f"{ref} could mean {', '.join(names)}. Give one of these.", names)
     if not runs:
-        names = session.column("SELECT name FROM _runs WHERE forgotten ORDER BY name LIMIT 10")
         known = f" These were: {', '.join(names)}." if names else ""
-        raise NotFoundError(f"No run named {name} was forgotten.{known}", names)
-    for run in runs:
-        run.forgotten, run.signature = False, None
-        session.update([run])
-        refresh_refs(session, run.name)
-        session.log_change(run.run_id, "added")
+        raise NotFoundError(f"No run named {ref} was forgotten.{known}", names)
+    (run,) = runs
+    run.forgotten, run.signature = False, None
+    session.update([run])
+    refresh_refs(session, run.name)
+    session.log_change(run.run_id, "added")

@@ -15,6 +15,10 @@ _LONGEST_NOTE = 100_000
 
 
 def _checkpoint_id(target: Target) -> int | None:
+    if target.checkpoint is None and target.ref != target.run.ref:
+        raise InvalidInputError(
+            f"{target.ref} is one behavior. Give the run, or a checkpoint: {target.ref}@best."
+        )
     return target.checkpoint.checkpoint_id if target.checkpoint else None
 
 

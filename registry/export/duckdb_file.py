@@ -1,5 +1,6 @@
 """One DuckDB file that explains itself, built aside and then swapped in."""
 
+import json
 import os
 import re
 import tempfile
@@ -52,7 +53,6 @@ def _explain(duck: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
         {"key": "Such as exported_at, or last_change for the change feed.", "value": "As text."},
     )
     duck.execute(f"CREATE TABLE {_INFO} (key VARCHAR, value VARCHAR)")
-    duck.executemany(f"INSERT INTO {_INFO} VALUES (?, ?)", list(snapshot.info.items()))
     statements = []
     for name, (comment, columns) in described.items():
         statements.append(f"COMMENT ON TABLE {name} IS {literal(comment)}")
@@ -64,6 +64,20 @@ def _explain(duck: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
     for comment, statement, name, is_table in _MACRO.findall(script):
         statements += [statement, f"COMMENT ON MACRO {is_table} {name} IS {literal(comment)}"]
     duck.execute("; ".join(statements))
+    info = snapshot.info | {"contents": json.dumps(sorted(_contents(duck, "draft")))}
+    duck.executemany(f"INSERT INTO {_INFO} VALUES (?, ?)", list(info.items()))
+
+
+def _contents(duck: duckdb.DuckDBPyConnection, database: str) -> set[str]:
+    """The full names of all columns and macros."""
+    found = duck.execute(
+        "SELECT concat_ws('.', schema_name, table_name, column_name) FROM duckdb_columns() "
+        "WHERE database_name = $1 AND NOT internal "
+        "UNION SELECT concat_ws('.', schema_name, function_name) FROM duckdb_functions() "
+        "WHERE database_name = $1 AND NOT internal",
+        [database],
+    )
+    return {name for (name,) in found.fetchall()}
 
 
 def _check_replaceable(path: Path, registry_file: Path | None) -> None:
@@ -80,14 +94,14 @@ def _check_replaceable(path: Path, registry_file: Path | None) -> None:
             raise ExportError(refusal)
     with closing(connect()) as duck:
         duck.execute(f"ATTACH {literal(path)} AS old (READ_ONLY)")
-        listing = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'old'"
-        tables = {name for (name,) in duck.execute(listing).fetchall()}
-        if (
-            _INFO not in tables
-            or ("format", FORMAT) not in duck.execute(f"FROM old.{_INFO}").fetchall()
-        ):
-            raise ExportError(refusal)
-    added = sorted(tables - {*RELATIONS, wide.NAME, _INFO})
+        contents = _contents(duck, "old")
+        has_info = {f"main.{_INFO}.key", f"main.{_INFO}.value"} <= contents
+        info = (
+            dict(duck.execute(f"SELECT key, value FROM old.{_INFO}").fetchall()) if has_info else {}
+        )
+    if info.get("format") != FORMAT:
+        raise ExportError(refusal)
+    added = sorted(contents - set(json.loads(info.get("contents") or "[]")))[:3]
     if added or path.with_name(f"{path.name}.wal").exists():
         raise ExportError(
             f"{path} has been added to since it was exported ({', '.join(added) or 'see its .wal'})"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable
@@ -21,6 +22,7 @@ from registry.store.relations import RELATIONS
 _INFO = "_export.json"
 _COMPLETE = "_SUCCESS"
 _STAGING = "_staging-"
+_PASSING = re.compile(rf"{_STAGING}[0-9a-f]{{32}}-\d+|(.*/)?\.DS_Store")
 
 
 def write_parquet(snapshot: Snapshot, target: str, registry_file: Path | None) -> None:
@@ -77,7 +79,7 @@ def _check_folder(path: Path) -> None:
 
 def _check(target: str, files: Iterable[str], read_info: Callable[[], bytes]) -> None:
     """Only what an earlier export wrote may be replaced."""
-    present = {name for name in files if not name.startswith(_STAGING) and ".DS_Store" not in name}
+    present = {name for name in files if not _PASSING.fullmatch(name)}
     with suppress(OSError, ValueError, LookupError, TypeError):
         if _INFO in present and (info := json.loads(read_info()))["format"] == FORMAT:
             present -= {_INFO, _COMPLETE, *info["files"]}

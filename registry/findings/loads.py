@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from registry.findings.finding import Finding, some
 from registry.store.facts import Line
-from registry.store.rows import CheckpointRow, EdgeRow, ManifestRow, NoiseRow
+from registry.store.rows import EdgeRow, ManifestRow, NoiseRow
 
 #: Noise is kept as a logarithm in float32, which costs a few units in the seventh digit.
 _FLOAT32_TOLERANCE = 1e-5
@@ -76,7 +76,7 @@ def _manifests(line: Line) -> list[ManifestRow]:
 
 
 def _changed_shapes(parent: Line, child: Line) -> list[str]:
-    theirs, own = _with_weights(parent), _with_weights(child)
+    theirs, own = (list(filter(s.has_own_layout, s.checkpoints)) for s in (parent, child))
     if not theirs or not own or {c.layout for c in theirs} & {c.layout for c in own}:
         return []
     before, after = parent.facts.shapes(theirs[-1]), child.facts.shapes(own[0])
@@ -84,17 +84,4 @@ def _changed_shapes(parent: Line, child: Line) -> list[str]:
         f"{name} {before[name]} to {shape}"
         for name, shape in after.items()
         if before.get(name, shape) != shape
-    ]
-
-
-def _with_weights(line: Line) -> list[CheckpointRow]:
-    """Not those known from an ONNX export alone, whose tensors may be transposed."""
-    return [
-        checkpoint
-        for checkpoint in line.checkpoints
-        if checkpoint.layout
-        and any(
-            file.format != "onnx" and file.size and file.weights == checkpoint.weights
-            for file in line.files(checkpoint)
-        )
     ]

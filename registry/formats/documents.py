@@ -131,9 +131,10 @@ _CONSTANTS: dict[str, Any] = {
     for spelling in (word, word.capitalize(), word.upper())
 }
 # 007 and 12:30 stay text: they are names and times far more often than octal and base 60.
+# So does 12e4567, which is a commit.
 _NUMBER = re.compile(
     r"[-+]?(?:(?P<int>0|[1-9][0-9_]*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+)"
-    r"|(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)"
+    r"|(?:[0-9][0-9_]*\.[0-9_]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE](?:[-+][0-9]+|[0-9]{1,2}))"
 )
 _TYPED_SCALARS = frozenset(
     _CORE + name

@@ -160,9 +160,11 @@ class Identifier:
         return now is None or not now.marks or not stored or bool(stored & marks_of(now))
 
 
-def _likeness(run: RunRow, found: Found) -> tuple[bool, bool, bool, int]:
+def _likeness(run: RunRow, found: Found) -> tuple[int, ...]:
+    """A run that was still there at the last ingest goes before one that went missing earlier."""
     return (
         run.location == found.location,
+        run.presence != "missing",
         listing_of(run) == found.listing,
         locations.leaf(run.location) == locations.leaf(found.location),
         -run.run_id,

@@ -110,7 +110,7 @@ class Scanner:
         folder = tree.root
         for depth, name in enumerate(parts, 1):
             location = locations.join(folder.location, name)
-            if _is_noise(name):
+            if _is_noise(name) and (depth == len(parts) or name in _NEVER):
                 return
             if self._excludes(name, "/".join(parts[:depth])):
                 tree.unseen[location] = None
@@ -140,7 +140,7 @@ class Scanner:
         subfolders = []
         for entry in entries:
             name = entry.name if entry.name.isascii() else locations.stored(entry.name)
-            if _is_noise(name):
+            if _is_noise(name) and (name in _NEVER or not os.path.isdir(entry.path)):
                 continue
             if self._exclude is not None and self._excludes(name, path + name):
                 tree.unseen[locations.join(folder.location, name)] = None

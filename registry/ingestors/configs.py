@@ -8,9 +8,10 @@ from registry import limits
 from registry.errors import FormatError
 from registry.formats.documents import read_json, read_yaml
 from registry.ingestors import layout
-from registry.ingestors.fields import mapping, path_parts
+from registry.ingestors.fields import mapping
 from registry.ingestors.files import RunFiles
 from registry.ingestors.manifests import parse_manifest
+from registry.locations import path_parts
 from registry.records import Reference
 
 _HYDRA = ".hydra/config.yaml"

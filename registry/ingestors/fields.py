@@ -1,10 +1,7 @@
 """Takes typed values out of documents that may hold anything."""
 
 import math
-import re
 from typing import Any
-
-_SEPARATORS = re.compile(r"[\\/]+")
 
 
 def mapping(value: object) -> dict[str, Any]:
@@ -52,8 +49,3 @@ def flag(value: object) -> bool | None:
     if isinstance(value, str):
         return {"true": True, "false": False}.get(value.lower())
     return bool(value) if value in (True, False) else None
-
-
-def path_parts(path: str) -> list[str]:
-    """The names in a path that was written on any system."""
-    return [part for part in _SEPARATORS.split(path) if part not in ("", ".")]

@@ -40,7 +40,7 @@ _SAVED_SCORES: dict[str, Direction] = {
     **dict.fromkeys(("best_val_acc", "best_acc", "best_acc1", "best_reward"), "max"),
     "loss": "min",
 }
-_NUMBERED = re.compile(r"(?:^|/)(?:checkpoint|ckpt|model|snapshot)[_-]?(\d{1,9})(?:/[^/]+)?$")
+_NUMBERED = re.compile(r"(?:^|/)(?:checkpoint|ckpt|model|snapshot)[_-]?(\d{1,9})(?:/[^/]+){0,2}$")
 _DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d")
 
 
@@ -77,8 +77,10 @@ def read_any(files: RunFiles) -> tuple[Run, list[Save]]:
         if len(named) == 1:
             named[0].declared_best |= word == "best"
             named[0].is_final |= word == "final"
-    if not _score(saves) and all(table["axis"] != "epoch" for table in tables.values()):
+    if all(table["axis"] != "epoch" for table in tables.values()):
         _choose_curve(behavior, starts)
+    if _score(saves, has_curve=behavior.score_curve is not None):
+        behavior.score_curve = behavior.score_direction = None
     run = Run(
         framework="torch" if saves or not starts else "tensorboard",
         behaviors=[behavior],
@@ -119,7 +121,7 @@ def _references(
     return references
 
 
-def _score(saves: list[Save]) -> bool:
+def _score(saves: list[Save], *, has_curve: bool) -> bool:
     """Score the checkpoints by one value that they hold, so that they can be compared."""
     held = [
         {
@@ -130,12 +132,17 @@ def _score(saves: list[Save]) -> bool:
         for save in saves
     ]
     key = next((key for key in _SAVED_SCORES if any(key in values for values in held)), None)
+    if key is None or (key == "loss" and has_curve and all(s.checkpoint.step for s in saves)):
+        return False  # a bare loss is that of training
+    records = set()
     for save, values in zip(saves, held, strict=True):
-        if key is not None and key in values:
+        # A best-so-far value is a checkpoint's own only where it is new.
+        if key in values and not (key.startswith("best_") and values[key] in records):
+            records.add(values[key])
             checkpoint = save.checkpoint
             checkpoint.score_name, checkpoint.score = values[key]
             checkpoint.score_direction = _SAVED_SCORES[key]
-    return key is not None
+    return True
 
 
 def _choose_curve(behavior: Behavior, starts: list[Start]) -> None:
@@ -144,6 +151,7 @@ def _choose_curve(behavior: Behavior, starts: list[Start]) -> None:
         return
     logged = max(start.steps[name][1] for start in starts if name in start.steps)
     saved = max((checkpoint.step or 0 for checkpoint in behavior.checkpoints), default=0)
-    # A curve that ends far short of the checkpoints counts epochs, and they count steps.
-    if saved <= 2 * logged + 1:
+    first = min(start.steps[name][0] for start in starts if name in start.steps)
+    # Where one ends far short of the other, it counts epochs or saves, and the other steps.
+    if saved <= 2 * logged + 1 and (not saved or first <= 2 * saved + 1):
         behavior.score_curve, behavior.score_direction = name, _SCORES[metric_key(name)]

@@ -13,8 +13,9 @@ _TOGETHER = 60
 
 
 def counts_steps(tag: str) -> bool:
-    """False for Lightning's placeholder, and for curves over seconds."""
-    return tag != "hp_metric" and not tag.endswith("/time")
+    """False for Lightning's placeholder and its validation batches, and for curves over seconds."""
+    is_by_batch = tag.startswith(("val", "test")) and tag.endswith("_step")
+    return tag != "hp_metric" and not tag.endswith("/time") and not is_by_batch
 
 
 def metric_key(name: str) -> str:
@@ -79,8 +80,12 @@ def event_starts(
 ) -> list[Start]:
     """Oldest first. A file for which `trains` is false, an evaluation, joins the launch before."""
     starts: list[Start] = []
-    for log in files.event_logs(layout.own_paths(files.paths) if paths is None else paths):
-        log = _with_split(log)
+    logs = files.event_logs(layout.own_paths(files.paths) if paths is None else paths)
+    writers = {(layout.folder_of(log.path), layout.writer_of(log.path)) for log in logs}
+    for log in logs:
+        above = layout.folder_of(layout.folder_of(log.path)[:-1])
+        is_branch = "/" in log.path and (above, layout.writer_of(log.path)) in writers
+        log = _with_split(log, is_branch=is_branch)
         training = trains(log) or not any(map(counts_steps, log.steps))
         if not starts or (training and not starts[-1].includes(log)):
             starts.append(Start(Launch(key=log.key, started_at=log.started_at)))
@@ -88,10 +93,10 @@ def event_starts(
     return starts
 
 
-def _with_split(log: EventLog) -> EventLog:
-    """Writers in `train/` and `validation/` use the same tags, so the folder goes in front."""
+def _with_split(log: EventLog, *, is_branch: bool) -> EventLog:
+    """`train/`, `validation/` and the folders of `add_scalars` repeat tags, so they go in front."""
     split = layout.base_name(layout.folder_of(log.path)[:-1])
-    if not layout.SPLIT.fullmatch(split.lower()):
+    if not layout.SPLIT.fullmatch(split.lower()) and not (is_branch and "_" in split):
         return log
 
     def named(tag: str) -> str:

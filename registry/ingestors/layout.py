@@ -32,6 +32,7 @@ _LOGS = re.compile(
     r"|metrics|monitor|csv|evaluations?"
 )
 SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|eval|test")
+_WRITER = re.compile(r"tfevents\.\d+\.([^/]+\.\d+)\.\d+$")
 _SETTINGS = (".hydra", "params")
 _DATA = re.compile(r"data(sets?)?|\.?cache|processed|features|embeddings|latents|site-packages")
 #: Only the top folder of a run holds one of these.
@@ -76,6 +77,14 @@ def names_model(name: str) -> bool:
 def is_one_save(name: str) -> bool:
     """Whether a folder is named for a single checkpoint, such as `epoch_3`."""
     return bool(_ONE_SAVE.fullmatch(name.lower()))
+
+
+def save_folder(path: str) -> str | None:
+    """The innermost folder on a path that is named for a single checkpoint."""
+    while path := folder_of(path.rstrip("/")):
+        if is_one_save(base_name(path[:-1])):
+            return path
+    return None
 
 
 def maybe_model(name: str) -> bool:
@@ -145,9 +154,9 @@ def _is_part(folder: Folder, also: Callable[[Folder], bool]) -> bool:
         return False
     if any(top in folder.folders for top in _TOP_FOLDERS):
         return False
-    return all(
-        _is_part(child, also) or not holds_results(child) for child in folder.folders.values()
-    )
+    others = folder.folders.keys() - _branches(folder)
+    inner = (folder.folders[name] for name in others)
+    return all(_is_part(child, also) or not holds_results(child) for child in inner)
 
 
 def _nothing_else(folder: Folder) -> bool:
@@ -159,7 +168,30 @@ def all_parts(folder: Folder, also: Callable[[Folder], bool] = _nothing_else) ->
 
     `also` accepts further ones, at any depth.
     """
-    return [n for n, child in folder.folders.items() if n == TRACKER or _is_part(child, also)]
+    found = [n for n, child in folder.folders.items() if n == TRACKER or _is_part(child, also)]
+    logs = folder.folders.get("logs")
+    # Accelerate logs into logs/<project>/, beside its numbered checkpoints.
+    if logs and len(logs.folders) == 1 and any(map(is_one_save, found)) and not holds_models(logs):
+        found.append("logs")
+    return list(dict.fromkeys(found + _branches(folder)))
+
+
+def writer_of(path: str) -> str | None:
+    """The host and process in an event file's name."""
+    named = _WRITER.search(path)
+    return named[1] if named else None
+
+
+def _branches(folder: Folder) -> list[str]:
+    """The subfolders that `add_scalars`, or one `add_hparams`, of this folder's writer made."""
+    writers = set(map(writer_of, folder.event_files())) - {None} if folder.folders else ()
+    own = [
+        name
+        for name, child in (folder.folders.items() if writers else ())
+        if child.files and not child.folders and all(writer_of(n) in writers for n in child.files)
+    ]
+    timed = [name for name in own if re.fullmatch(r"\d{10}\.\d+", name)]
+    return [name for name in own if "_" in name] + (timed if len(timed) == 1 else [])
 
 
 def parts(folder: Folder, also: Callable[[Folder], bool] = _nothing_else) -> list[str]:
@@ -203,7 +235,8 @@ def claim_any(folder: Folder) -> list[str] | None:
         return found if any(map(has_events, inside)) else None
     # With nothing to tie them together, each folder of event files is a run of its own.
     if has_events(folder):
-        return [name for name in found if not _anywhere(folder.folders[name], has_events)]
+        own = _branches(folder)
+        return [n for n in found if n in own or not _anywhere(folder.folders[n], has_events)]
     return None
 
 

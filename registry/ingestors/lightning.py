@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from registry.ingestors import configs, layout
-from registry.ingestors.fields import mapping, path_parts, real, whole, words
+from registry.ingestors.fields import mapping, real, whole, words
 from registry.ingestors.files import EventLog, RunFiles
 from registry.ingestors.folder import Folder
 from registry.ingestors.launches import Start, counts_steps, event_starts, first_curve, marks
 from registry.ingestors.layout import base_name
 from registry.ingestors.saves import Save, gather, named_step, read_models
 from registry.ingestors.tabular import add_tables, read_tables
+from registry.locations import path_parts
 from registry.records import Behavior, Checkpoint, Direction, File, Origin, Reference, Run
 
 _HPARAMS = "hparams.yaml"
@@ -41,7 +42,8 @@ class Lightning:
         if _VERSION.fullmatch(folder.name) and (
             _HPARAMS in folder.files or "metrics.csv" in folder.files
         ):
-            return layout.all_parts(folder)
+            # A / in a monitored metric's name makes subfolders, and DeepSpeed saves folders.
+            return layout.all_parts(folder, lambda inner: inner.name == "checkpoints")
         found = layout.parts(folder, _is_logger_folder)
         saved = [
             (each, name)
@@ -136,7 +138,7 @@ def _rank(behavior: Behavior, saves: list[Save], monitor: _Monitor) -> None:
     """Apply the callback's scores and its choice, and add the files that it lists but are gone."""
     by_name = {base_name(path): save.checkpoint for save in saves for path in save.paths}
     by_step = {save.checkpoint.step: save.checkpoint for save in saves}
-    best = None
+    choices = []
     for save in saves:
         state = _callbacks(save).get(monitor.key)
         if state is None:
@@ -160,9 +162,11 @@ def _rank(behavior: Behavior, saves: list[Save], monitor: _Monitor) -> None:
             if (checkpoint.step or 0) <= (save.checkpoint.step or 0):
                 checkpoint.score, checkpoint.score_name = score, monitor.name
                 checkpoint.score_direction = monitor.direction
-                best = checkpoint if written == chosen else best
-    if best is not None:
-        best.declared_best = True
+                choices += [checkpoint] if written == chosen else []
+    # Each choice beats the one before, unless several trainings saved into one folder.
+    sign = {"max": 1, "min": -1, None: 0}[monitor.direction]
+    if choices:
+        max(reversed(choices), key=lambda c: sign * (c.score or 0)).declared_best = True
 
 
 def _fit_loop(save: Save, key: str) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from typing import Any, BinaryIO
 
 from registry.ingestors import configs, layout
-from registry.ingestors.fields import flag, mapping, path_parts, whole, words
+from registry.ingestors.fields import flag, mapping, whole, words
 from registry.ingestors.files import Model, RunFiles
 from registry.ingestors.folder import Folder
 from registry.ingestors.launches import Start, event_starts, first_curve, marks
 from registry.ingestors.saves import gather, read_models, stated_step
+from registry.locations import path_parts
 from registry.records import Behavior, Launch, Reference, Run, Status
 
 _AGENT = "params/agent.yaml"

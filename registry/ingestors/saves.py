@@ -108,6 +108,7 @@ def gather(models: list[Model], step_of: Callable[[Model], int | None] = stated_
     saves: list[Save] = []
     by_content: dict[str, list[Save]] = {}
     by_stem: dict[str, Save] = {}
+    by_folder: dict[tuple[str | None, int | None], Save] = {}
     weighty = [(step_of(model), model) for model in models if has_weights(model)]
     for step, model in sorted(weighty, key=_precedence):
         file = model.file
@@ -118,11 +119,15 @@ def gather(models: list[Model], step_of: Callable[[Model], int | None] = stated_
         is_copy = owner is not None
         if owner is None and file.path.endswith(".onnx"):
             owner = by_stem.get(stem(file.path))
+        # Several models in `checkpoint-500/` were saved together.
+        together = (layout.save_folder(file.path), step)
+        owner = owner or (by_folder.get(together) if together[0] else None)
         if owner is None:
             owner = Save(Checkpoint(step=step))
             saves.append(owner)
             twins.append(owner)
         owner.add(model, is_copy=is_copy)
+        by_folder.setdefault(together, owner)
         by_stem.setdefault(stem(file.path), owner)
     _add_companions(saves, [model for model in models if not has_weights(model)])
     return sorted(saves, key=lambda s: -1 if s.checkpoint.step is None else s.checkpoint.step)
@@ -145,14 +150,14 @@ def _add_companions(saves: list[Save], companions: list[Model]) -> None:
     places: dict[object, dict[int, Save]] = {}
     for save in saves:
         for path in save.paths:
-            for key in (place(path), folder_of(path)):
+            for key in (place(path), layout.save_folder(path)):
                 places.setdefault(key, {})[id(save)] = save
     for model in companions:
         path = model.file.path
         if not model.groups and not layout.is_companion(base_name(path)):
             continue
         owners = places.get(place(path), {})
-        if not owners and layout.is_one_save(base_name(folder_of(path)[:-1])):
-            owners = places.get(folder_of(path), {})
+        if not owners and (folder := layout.save_folder(path)):
+            owners = places.get(folder, {})
         if len(owners) == 1:
             next(iter(owners.values())).add(model)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 
 from registry.ingestors import layout
-from registry.ingestors.fields import path_parts
 from registry.ingestors.files import RunFiles
 from registry.ingestors.folder import Folder
 from registry.ingestors.generic import read_any
 from registry.ingestors.manifests import might_be_report, probe_manifest
+from registry.locations import path_parts
 from registry.records import Run
 
 _PHASE = re.compile(r"phase[_-]?\d+([_-].*)?", re.IGNORECASE)

@@ -25,6 +25,7 @@ _STEP_COLUMNS = (
 )
 _TIME_COLUMNS = ("timestamp", "wall_time", "walltime", "time", "datetime")
 _NAME_COLUMNS = ("metric", "name", "tag", "key")
+_SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "subset", "set")
 _LOG_NAME = re.compile(r"(.*[_.-])?(metrics?|logs?|progress|history|scalars|loss(es)?)([_.-].*)?")
 _MENTIONS_STEP = re.compile(rb"step|iter|epoch", re.IGNORECASE)
 _HAS_STEP_COLUMN = re.compile(
@@ -32,7 +33,14 @@ _HAS_STEP_COLUMN = re.compile(
 )
 _EVALUATION = re.compile(r"val|test")
 _CSV, _LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-_LINES_BY_NAME = ("log.txt", "log.json", "metrics.json", "scalars.json", "result.json")
+_LINES_BY_NAME = (
+    "log.txt",
+    "log.json",
+    "metrics.json",
+    "scalars.json",
+    "result.json",
+    "progress.json",
+)
 #: A table under any other name that is larger than this is taken for data.
 _UNNAMED_BYTES = 16 * 1024 * 1024
 _MOST_RESTARTS = 100
@@ -112,6 +120,7 @@ def _table(rows: list[dict[str, Any]], damage: list[str]) -> Table | None:
     if "epoch" in columns and _restarts_each_epoch(rows, axis, columns["epoch"]):
         axis = columns["epoch"]
     clock, label = _column(columns, _TIME_COLUMNS), _column(columns, _NAME_COLUMNS)
+    splits = _column(columns, _SPLIT_COLUMNS)
     segments: list[Segment] = []
     current: dict[str, Series] = {}
     for number, row in enumerate(rows, 1):
@@ -120,6 +129,10 @@ def _table(rows: list[dict[str, Any]], damage: list[str]) -> Table | None:
         if label and "value" in columns and isinstance(row.get(label), str):
             cells = {row[label]: row.get(columns["value"])}
         points = {name: value for name, cell in cells.items() if (value := real(cell)) is not None}
+        if isinstance(split := row.get(splits or ""), str) and layout.SPLIT.fullmatch(
+            split.lower()
+        ):
+            points = {n if n == "epoch" else f"{split}/{n}": value for n, value in points.items()}
         if step is None:
             if axis in row:
                 damage.append(f"row {number}: {excerpt(str(row[axis]))} is not a whole {axis}")

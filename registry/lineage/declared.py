@@ -54,7 +54,7 @@ def _resolve(child: Line, reference: ReferenceRow, wants: set[str]) -> Parent | 
         line, checkpoint = latest or (None, None)
         return parent(line, forks.Fork(checkpoint))
     at = reference.loaded_at or child.began_at
-    inside = "/".join(locations.parts(reference.text))
+    inside = "/".join(locations.path_parts(reference.text))
     if any(file.path == inside for file in child.facts.of(FileRow, child.run_id)):
         return None
     options: list[tuple[paths.Match, Line]] = []
@@ -79,8 +79,8 @@ def _resolve(child: Line, reference: ReferenceRow, wants: set[str]) -> Parent | 
         fork = forks.find_fork(child, line, reference, match.rest, at)
         found = parent(line, fork)
         if fork.how == forks.BY_TIME and _left_unseen(child, line):
+            found = parent(line, forks.Fork(how="it may have trained on after its last ingest"))
             found.certainty = "inferred"
-            found.evidence += ", unless it trained on after its last ingest"
         return found
     if (line := _holder_of_hash(child, reference, wants)) is not None:
         return parent(line, forks.find_fork(child, line, reference, "", at))
@@ -118,7 +118,9 @@ def _could_have_given(child: Line, line: Line, reference: ReferenceRow, match: p
         at = reference.loaded_at or child.began_at or 0
         saved = [c for c in line.checkpoints if 0 < (c.created_at or 0) < at]
         reached = max(saved, key=lambda c: c.created_at or 0).step if saved else None
-        if not (reached or 1) <= step <= forks.furthest_step(line):
+        later = [s.start_step for s in line.launches if (s.started_at or 0) > at > 0]
+        most = max(later[0], reached or 0) if later and later[0] else forks.furthest_step(line)
+        if not (reached or 1) <= step <= most:
             return False
     return not has_left or _was_confirmed(child, line) or are_related(child, line) is not False
 

@@ -35,7 +35,7 @@ class Match:
 def matches(child: Line, reference: ReferenceRow, wants: set[str]) -> list[Match]:
     """The likeliest first."""
     written = reference.path or reference.text
-    names = locations.parts(written)
+    names = locations.path_parts(written)
     while ".." in names:
         names = names[names.index("..") + 1 :]
     path = _Path(child, reference, written, names)
@@ -91,13 +91,13 @@ class _Path:
         self._reference = reference
         self._written = names
         self.names = _folded(names)
-        self._home = _folded(locations.parts(locations.parent(child.run.location)))
-        self._depth = len(locations.parts(child.run.name))
+        self._home = _folded(locations.path_parts(locations.parent(child.run.location)))
+        self._depth = len(locations.path_parts(child.run.name))
         self._is_absolute = bool(_ABSOLUTE.match(text))
-        self._climbs = ".." in locations.parts(text)
+        self._climbs = ".." in locations.path_parts(text)
 
     def judge(self, location: str, holders: list[PlaceRow], end: int) -> Match | None:
-        there, folder, home = _folded(locations.parts(location)), self.names[:end], self._home
+        there, folder, home = _folded(locations.path_parts(location)), self.names[:end], self._home
         agreeing = locations.shared(there[::-1], folder[::-1])
         is_whole = agreeing == end
         if self._reference.maybe_external and not is_whole:

@@ -95,6 +95,8 @@ def findings(
     paging.check_limit(limit)
     tests: dict[str, Any] = {"f.severity IN ?": list(SEVERITIES[SEVERITIES.index(severity) :])}
     tests |= {"r.presence = ?": "present"} if target is None else {"f.run_id = ?": target.run_id}
+    if target is not None and target.behavior is not None:
+        tests["f.behavior = ?"] = target.behavior
     if rule is not None:
         tests["f.rule = ?"] = rule
     start = paging.after(cursor, "findings", [float] * 3) or (-1, 0, 0)

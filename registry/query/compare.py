@@ -1,6 +1,7 @@
 """Runs grouped by equal settings, and runs held against a config file."""
 
 import bisect
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from registry.store.rows import EdgeRow, MarkRow
 from registry.table import Rows
 
 _NEAREST = 3
+_LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|(?<![a-z])([wc]er|ppl|r?mse|mae)$", re.I)
 
 
 @dataclass
@@ -38,7 +40,7 @@ class _Configuration:
 
 
 def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows[Group]:
-    """Best first. A run without settings on record is equal to no other."""
+    """The best first, among those of one step. A run without settings equals no other."""
     configurations: dict[Any, _Configuration] = {}
     trainings, names = set(), set()
     for line in lines:
@@ -72,7 +74,14 @@ def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows
     def rank(pair: tuple[Group, _Member]) -> Any:
         group, member = pair
         mean = (group.mean or 0) * (1 if member.is_lower_better else -1)
-        return group.mean is None, group.behavior or "", group.metric or "", mean, group.runs
+        return (
+            group.mean is None,
+            group.behavior or "",
+            group.metric or "",
+            -(group.step or 0),
+            mean,
+            group.runs,
+        )
 
     return Rows(Group, [group for group, _ in sorted(groups, key=rank)])
 
@@ -93,7 +102,7 @@ def _member(line: Line, metric: str | None) -> _Member:
         except NotFoundError:
             name = None
     points = line.curve(name) if name else []
-    is_lower_better = "loss" in (name or "").lower()
+    is_lower_better = bool(_LOWER_IS_BETTER.search(name or ""))
     if metric is None or name == line.summary.score_curve:
         is_lower_better = line.summary.score_direction == "min"
     if metric is None and not points:

@@ -37,8 +37,10 @@ class Side:
         return settings.in_force(self.line, settings.launch_of(self.line, self.checkpoint, step))
 
     def candidates(self) -> list[CheckpointRow]:
-        """The checkpoint, then the others from the latest back."""
-        return [*filter(None, [self.checkpoint]), *reversed(self.line.checkpoints)]
+        """The one that is meant, or for a whole run, all from the latest back."""
+        if self.checkpoint is not None or self.step is not None:
+            return list(filter(None, [self.checkpoint]))
+        return self.line.checkpoints[::-1]
 
     def manifest(self) -> ManifestRow | None:
         found = self.line.facts.of(ManifestRow, self.line.run_id)
@@ -144,7 +146,9 @@ def _manifest(side: Side) -> dict[str, Any]:
 
 
 def _tensors(side: Side) -> dict[str, str]:
-    layout = next((c.layout for c in side.candidates() if c.layout), None)
+    # Shapes stay the same within a run. An ONNX export names and orders its tensors differently.
+    saved = [*side.candidates(), *reversed(side.line.checkpoints)]
+    layout = next((c.layout for c in saved if side.line.has_own_layout(c)), None)
     rows = side.line.facts.session.select(TensorRow, "layout = ? ORDER BY position", layout)
     return {row.name: f"{row.dtype} {row.shape}" for row in rows}
 

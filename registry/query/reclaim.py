@@ -1,5 +1,6 @@
 """Which checkpoint files could be deleted, and why the others stay. Nothing is deleted here."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -8,8 +9,11 @@ from registry.query import picks
 from registry.results import StoredFile
 from registry.store.facts import Line, by_step
 from registry.store.rows import AliasRow, CheckpointRow, NoteRow, TagRow
-from registry.store.session import Session
+from registry.store.session import Session, chunks
 from registry.table import Rows
+
+#: The numbers in a name that count steps or scores, and not models.
+_NUMBER = re.compile(r"(?<!fold)(?<!fold[_=-])(?<!seed)(?<!seed[_=-])(?<!\d)\d[\d.]*", re.I)
 
 
 def stored_files(session: Session, lines: Iterable[Line]) -> Rows[StoredFile]:
@@ -51,6 +55,15 @@ def _kept(
     present = [c for c in line.checkpoints if c.on_disk]
     yield picks.best(line)[0], "best"
     yield picks.newest(present), "latest"
+    # A folder can hold several models: a generator and a discriminator, or one for each fold.
+    series: dict[object, list[CheckpointRow]] = defaultdict(list)
+    for c in present:
+        layout = c.layout if line.has_own_layout(c) else None
+        for file in line.files(c):
+            if layout and file.on_disk and file.weights == c.weights and not file.is_copy:
+                series[_NUMBER.sub("", file.path), layout].append(c)
+    yield from ((picks.newest(saved), "latest") for saved in series.values())
+    in_use = _used_elsewhere(line)
     for able, reason in (
         ([c for c in present if c.is_resumable], "latest resumable"),
         ([c for c in present if c.is_complete], "latest complete"),
@@ -65,6 +78,7 @@ def _kept(
             "final": c.is_final,
             "aliased": c.checkpoint_id in aliased,
             "tagged or noted": c.checkpoint_id in marked,
+            "deployed": any(file.sha256 in in_use for file in line.files(c)),
             "parent": any(i == c.checkpoint_id or (i is None and s == c.step) for i, s in forks),
             "possibly a parent": (None, None) in forks,
             "still training": line.run.status == "running",
@@ -72,3 +86,21 @@ def _kept(
             "of an unknown run": c.is_stray,
         }
         yield from ((c, reason) for reason, holds in tests.items() if holds)
+
+
+def _used_elsewhere(line: Line) -> set[str | None]:
+    """Hashes that a file has too which is aliased, or lies in no training's folder.
+
+    That file may be a link to ours.
+    """
+    own = {f.sha256 for c in line.checkpoints for f in line.files(c) if f.on_disk and f.weights}
+    sql = (
+        "SELECT f.sha256 FROM _files f "
+        "WHERE f.sha256 IN ? AND f.on_disk AND f.run_id <> ? AND (f.checkpoint_id IN "
+        "(SELECT checkpoint_id FROM _aliases WHERE replaced_at IS NULL) "
+        "OR NOT EXISTS (SELECT 1 FROM _launches l WHERE l.run_id = f.run_id))"
+    )
+    session = line.facts.session
+    return {
+        found for part in chunks(own - {None}) for found in session.column(sql, part, line.run_id)
+    }

@@ -90,6 +90,8 @@ def _place(facts: Facts, text: str) -> Target:
             return Target(facts, alias.run_id)
         checkpoint = session.one(CheckpointRow, alias.checkpoint_id)
         return Target(facts, alias.run_id, checkpoint.behavior, checkpoint)
+    if not namesakes and session.value("SELECT 1 FROM _runs WHERE forgotten AND name = ?", text):
+        raise NotFoundError(f"{text} was forgotten. `registry forget --undo` brings it back.")
     if found := namesakes or _first_reading(session, text):
         return Target(facts, _choose(text, found).run_id)
     target = _by_path(facts, text) or _by_behavior(facts, text)
@@ -119,9 +121,10 @@ def _first_reading(session: Session, text: str) -> list[RunRow]:
 def _readings(session: Session, text: str) -> Iterator[list[RunRow]]:
     """The runs that each way of reading the text gives, the most exact way first."""
     if by_id := _ID.fullmatch(text):
-        # The name before a # is for people. A bare number can also end a name, as in sweep/3.
+        # A bare number can also end a name, as in sweep/3.
         named = _ending(session, f"/{text}") if by_id[1] is None else []
         numbered = _runs(session, "run_id = ?", int(by_id[2]))
+        numbered = [run for run in numbered if not by_id[1] or _was_named(session, run, by_id[1])]
         yield numbered + [run for run in named if run not in numbered]
     yield _runs(session, "ref = ?", text)
     for colon in re.finditer(":", text[:1000]):
@@ -129,6 +132,18 @@ def _readings(session: Session, text: str) -> Iterator[list[RunRow]]:
         yield [run for run in _named(session, name) if run.project == project]
         yield [run for run in _ending(session, f"/{name}") if run.project == project]
     yield _ending(session, "/" + text.replace("\\", "/"))
+
+
+def _was_named(session: Session, run: RunRow, name: str) -> bool:
+    leaves = session.column("SELECT leaf FROM _places WHERE run_id = ?", run.run_id)
+    return run.name == name or locations.folded(locations.leaf(name)) in leaves
+
+
+def names_in_full(run: RunRow, ref: str | int) -> bool:
+    """For what cannot be undone, the end of a name or an alias is not enough."""
+    name, number = run.name, str(run.run_id)
+    spellings = (name, f"{run.project}:{name}", f"{name}#{number}", f"#{number}", number)
+    return str(ref) in spellings or run.location in (str(ref).rstrip("/"), _local(str(ref)))
 
 
 def _choose(text: str, runs: list[RunRow]) -> RunRow:
@@ -186,8 +201,6 @@ def _local(text: str) -> str:
 
 
 def _not_found(session: Session, text: str) -> NotFoundError:
-    if session.value("SELECT 1 FROM _runs WHERE forgotten AND name = ?", text):
-        return NotFoundError(f"{text} was forgotten. `registry forget --undo` brings it back.")
     known = session.column("SELECT ref FROM _runs WHERE NOT forgotten")
     known += session.column("SELECT alias FROM _aliases WHERE replaced_at IS NULL")
     by_spelling = {locations.leaf(ref).casefold(): ref for ref in known}

@@ -19,6 +19,7 @@ _COMPARISONS = {"=": "=", "==": "=", "!=": "<>", "<>": "<>"} | {
     s: s for s in ("<", "<=", ">", ">=")
 }
 _MOST_CHARACTERS = 4000
+_DAY = 86_400
 _MOST_TESTS = 100
 _MOST_NESTING = 10
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -128,8 +129,15 @@ class _Parser:
         if sign in ("=", "<>"):
             if written.lower() == "null":
                 return _known(field), sign == "="
+            if _is_day(field, written):
+                expression, day = self._pair(name, field, written)
+                return expression.inside("{} - ? BETWEEN 0 AND ?", day, _DAY - 1e-6), sign == "<>"
             return self._among(name, field, [written]), sign == "<>"
         expression, value = self._pair(name, field, written)
+        if field.number is not None and isinstance(value, str) and written[0] not in "\"'":
+            raise self._error(f"{written} is not a number; quote it to compare as text")
+        if isinstance(value, float) and sign in ("<=", ">") and _is_day(field, written):
+            sign, value = "<" if sign == "<=" else ">=", value + _DAY
         return expression.inside(f"{{}} {sign} ?", value), False
 
     def _among(self, name: str, field: Field, options: list[str]) -> Sql:
@@ -179,6 +187,10 @@ def _number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) and "_" not in text else None
+
+
+def _is_day(field: Field, written: str) -> bool:
+    return field.is_time and len(_unquoted(written)) <= len("2025-01-31")
 
 
 def _moment(text: str) -> float | None:

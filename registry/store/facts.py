@@ -146,6 +146,13 @@ class Line:
     def files(self, checkpoint: rows.CheckpointRow) -> list[rows.FileRow]:
         return self._files.get(checkpoint.checkpoint_id, [])
 
+    def has_own_layout(self, checkpoint: rows.CheckpointRow) -> bool:
+        """False if it is known from an ONNX export alone, whose tensors may be transposed."""
+        return checkpoint.layout is not None and any(
+            file.format != "onnx" and file.size and file.weights == checkpoint.weights
+            for file in self.files(checkpoint)
+        )
+
     @cached_property
     def _files(self) -> dict[int, list[rows.FileRow]]:
         found = defaultdict(list)

@@ -1,6 +1,7 @@
 """Runs a user's SQL. The database engine, not a text pattern, keeps it from writing."""
 
 import math
+import re
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -52,7 +53,9 @@ def run_query(address: Address, sql: str, limit: int | None, seconds: float | No
 def _from_sqlite(address: Address, sql: str, most: int | None, seconds: float | None) -> Fetched:
     assert address.path is not None
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-    with closing(sqlite3.connect(f"{address.path.as_uri()}?mode=ro", uri=True)) as connection:
+    # SQLite takes no host in a URI, so that of a Windows share goes into the path.
+    uri = re.sub("^file://(?!/)", "file:////", address.path.as_uri())
+    with closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as connection:
         connection.text_factory = lambda data: data.decode("utf-8", "replace")
         # The authorizer would refuse what SQLite does on the first use of these two.
         connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()
@@ -96,9 +99,9 @@ def connect_to_postgres(address: Address) -> Any:
     """A connection of its own: a query can leave settings and locks behind in its session."""
     import psycopg
 
-    url = address.url.set(drivername="postgresql").render_as_string(hide_password=False)
-    options: Any = {} if "connect_timeout" in address.url.query else {"connect_timeout": 10}
-    return psycopg.connect(url, client_encoding="UTF8", **options)
+    _, given = address.url.get_dialect()().create_connect_args(address.url)
+    options: Any = {"connect_timeout": 10, **given, "client_encoding": "UTF8"}
+    return psycopg.connect(**options)
 
 
 def _from_postgres(address: Address, sql: str, most: int | None, seconds: float | None) -> Fetched:

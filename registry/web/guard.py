@@ -70,6 +70,14 @@ class Guard:
         return None
 
 
+async def known_parameters(request: Request) -> None:
+    """A mistyped filter or condition must not pass for an absent one."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := request.query_params.keys() - known:
+        there_are = f"There are: {', '.join(known)}." if known else "This route takes none."
+        raise HTTPException(400, f"There is no parameter '{min(unknown)}'. {there_are}")
+
+
 async def _scope(request: Request, credentials: Credentials) -> str:
     state = request.app.state
     if not state.requires_tokens:

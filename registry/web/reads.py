@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
 from registry import results
-from registry.web.guard import may_read
+from registry.web.guard import known_parameters, may_read
 from registry.web.shapes import Cursor, Limit, Opened, OptionalRef, Page, Ref, Where, page
 
-router = APIRouter(dependencies=[Depends(may_read)])
+router = APIRouter(dependencies=[Depends(may_read), Depends(known_parameters)])
 
 
 class Feed(BaseModel):

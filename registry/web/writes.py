@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends
 from pydantic import BaseModel, ConfigDict, Field
 
 from registry import results
-from registry.web.guard import may_write
+from registry.web.guard import known_parameters, may_write
 from registry.web.shapes import Opened, OptionalRef, Page, Ref, page
 
-router = APIRouter(dependencies=[Depends(may_write)])
+router = APIRouter(dependencies=[Depends(may_write), Depends(known_parameters)])
 
 
 class Body(BaseModel):
@@ -81,3 +81,9 @@ def link(registry: Opened, body: NewLink) -> Any:
 def unlink(registry: Opened, child: Ref, parent: OptionalRef = None) -> Any:
     """Deny one parent, or all. Answers with the parents that are left."""
     return page(registry.unlink(child, parent))
+
+
+@router.post("/links/reset", response_model=Page[results.Edge])
+def reset_links(registry: Opened, child: Ref) -> Any:
+    """Undo every link and denial of a run. Answers with the parents that its files give."""
+    return page(registry.reset_links(child))

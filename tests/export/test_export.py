@@ -137,6 +137,10 @@ def test_nothing_but_an_export_is_overwritten(lite, tmp_path):
     lite.export(tmp_path / "added.duckdb")
     lite.export(tmp_path / "added", to="parquet")
     write(tmp_path / "added/analysis.ipynb", "{}")
+    write(tmp_path / "staged/_staging-notes.txt", "mine")
+    lite.export(tmp_path / "altered.duckdb")
+    with duckdb.connect(str(tmp_path / "altered.duckdb")) as connection:
+        connection.execute("ALTER TABLE runs ADD COLUMN verdict TEXT")
     for name in ("added.duckdb", "other.duckdb"):
         with duckdb.connect(str(tmp_path / name)) as connection:
             connection.execute("CREATE TABLE mine AS SELECT 1")

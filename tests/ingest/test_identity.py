@@ -191,3 +191,15 @@ def test_a_run_that_is_backed_up_and_then_overwritten_lives_on_in_its_backup(reg
     registry.ingest(lab.root)
     assert registry.show("backup").run.run_id == old.run_id
     assert [c.step for c in registry.checkpoints("a") if c.is_stray] == [200, 300]
+
+
+def test_a_renamed_copy_does_not_become_its_deleted_original(registry, lab):
+    lab.train("a")
+    lab.copy("a", "keep")
+    registry.ingest(lab.root)
+    registry.tag("keep", "paper")
+    lab.delete("a")
+    registry.ingest(lab.root)
+    lab.rename("keep", "kept")
+    registry.ingest(lab.root)
+    assert registry.show("kept").run.tags == ("paper",)

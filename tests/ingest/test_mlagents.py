@@ -162,3 +162,24 @@ def test_secrets_are_masked_before_they_are_stored(registry, lab, database, dial
     assert "hunter2" not in repr(dump(registry))
     with registry._database.read() as session:
         assert b"hunter2" not in zlib.decompress(session.value("SELECT memory FROM _memories"))
+
+
+def test_an_inference_launch_trains_nothing(lite, lab):
+    folder = lab.train("a")
+    status = (folder / STATUS).read_bytes()
+    saved = {
+        path: path.read_bytes() for path in folder.rglob("*") if path.suffix in (".pt", ".onnx")
+    }
+    lab.resume("a", reward=lambda step: 99)
+    for path in folder.glob("Agent/Agent-[45]00.*"):
+        path.unlink()
+    for path, content in (saved | {folder / STATUS: status}).items():
+        write(path, content)
+    config = folder / "configuration.yaml"
+    write(config, config.read_text() + "  inference: true\n")
+    lite.ingest(folder)
+    assert (lite.runs()[0].steps, len(lite.curve("a")), len(lite.curve("a", "Inference"))) == (
+        300,
+        3,
+        2,
+    )

@@ -7,10 +7,10 @@ import statistics
 import numpy as np
 import pytest
 
-from registry import FormatError, NotFoundError
+from registry import FormatError, InvalidInputError, NotFoundError
 from tests import model_writer
 from tests.conftest import EXAMPLES
-from tests.ingestors.folders import write
+from tests.ingestors.folders import save, write
 
 
 def test_a_stitched_curve_leaves_each_parent_at_the_fork(registry, lab):
@@ -56,7 +56,7 @@ def test_seeds_are_grouped_at_equal_steps_and_copies_do_not_count(registry, lab)
     lab.train("other", seed=1, marked=False, rate=1e-2)
     lab.copy("s1", "s1_backup")
     registry.ingest(lab.root)
-    group, other = registry.compare()
+    other, group = registry.compare()
     assert (group.runs, group.step, group.count, group.seeds) == (
         ("s1", "s2", "s3", "short"),
         200,
@@ -160,3 +160,29 @@ def test_diff_against_the_parent(example):
     assert not any(d.key.startswith("engine_settings") for d in example.diff("crashed_child"))
     with pytest.raises(NotFoundError, match="no parent"):
         example.diff("roller_v1")
+
+
+def test_reclaimable_keeps_each_model_of_a_folder_and_what_is_deployed(registry, lab):
+    names = (
+        "gen_step_1",
+        "gen_step_2",
+        "critic_step_1",
+        "critic_step_2",
+        "fold0_step_1",
+        "fold1_step_3",
+    )
+    for weight, name in enumerate(names):
+        save(lab.root / f"many/{name}.pt", weight)
+    (lab.root / "deploy").mkdir()
+    (lab.root / "deploy/model.pt").symlink_to(lab.root / "many/gen_step_1.pt")
+    registry.ingest(lab.root)
+    assert [file.location.split("/")[-1] for file in registry.reclaimable()] == ["critic_step_1.pt"]
+    with pytest.raises(InvalidInputError, match="whole runs"):
+        registry.reclaimable("many@3")
+
+
+def test_diff_does_not_borrow_another_checkpoints_optimizer(lite, results):
+    (results / "roller_v1/Roller/Roller-990.pt").unlink()
+    lite.ingest(results)
+    assert lite.diff("roller_v1@990", "roller_v1@1495") == []
+    assert [d.section for d in lite.diff("roller_v1@1495", "roller_v1@1989")] == ["optimizer"]

@@ -38,7 +38,16 @@ def test_mistakes_say_what_could_be_meant(example):
     with pytest.raises(AmbiguousError) as error:
         example.show("training")
     assert len(error.value.candidates) == 2
-    for odd in ("", "@best", "\0", "\ud800", "%", "#99999999999999999999", "a:b/c@#1"):
+    for odd in (
+        "",
+        "@best",
+        "\0",
+        "\ud800",
+        "%",
+        "#99999999999999999999",
+        "a:b/c@#1",
+        "roller_v1#1",
+    ):
         with pytest.raises(NotFoundError):
             example.show(odd)
 

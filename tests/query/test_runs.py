@@ -22,6 +22,7 @@ def names(runs):
         ("root_run = roller_v1 and total_steps > 6000", ["crashed_child", "v3"]),
         ("finding = partial-load and findings > 0", ["wide"]),
         ("max(Environment/Cumulative Reward) > 0.1", ["v3"]),
+        ("started_at = 2026-12-25 and ended_at <= 2026-12-25 and name ~ v1", ["v1"]),
         ("started_at < 2001-01-01", []),
         ('name = "x\'; DROP TABLE _runs; --"', []),
         ("name ~ %", []),
@@ -36,6 +37,7 @@ def test_filters(example, where, expected):
     [
         ("lerning_rate < 1", "Did you mean learning_rate"),
         ("steps < many", "needs a number"),
+        ("max_steps > 2k", "2k is not a number"),
         ("steps <", "expected a value"),
         ("steps = 1 status = x", "expected AND or OR"),
         ("(steps = 1", r"expected \)"),

@@ -1,6 +1,6 @@
 import pytest
 
-from registry import QueryError
+from registry import QueryError, Registry
 from tests.conftest import EXAMPLES
 from tests.dump import dump
 
@@ -47,3 +47,9 @@ def test_a_time_limit_and_a_row_cap(example):
         example.sql(endless + "count(*) FROM n", timeout=0.1)
     answer = example.sql(endless + "i FROM n", limit=2)
     assert (answer.rows, answer.truncated) == ([(1,), (2,)], True)
+
+
+def test_a_url_with_spaces_in_it(new_database):
+    url = new_database("postgresql")
+    with Registry(url + "&?"["?" not in url] + "application_name=a%20b") as registry:
+        assert registry.sql("SELECT current_setting('application_name')").rows == [("a b",)]

@@ -63,6 +63,7 @@ def test_bad_requests_name_the_cause(example):
         ("/runs?where=steps<", (400, "invalid"), "expected a value"),
         ("/runs?limit=0", (400, "invalid"), "limit"),
         ("/runs?cursor=x", (400, "invalid"), "cursor"),
+        ("/runs?filter=x", (400, "invalid"), "no parameter 'filter'"),
         ("/curves", (400, "invalid"), "ref"),
         ("/nothing", (404, "not_found"), "openapi.json"),
         ("/sql", (405, "method_not_allowed"), "GET"),
@@ -94,6 +95,7 @@ def test_writes_reach_the_feed(registry):
         (990, "manual")
     ]
     assert api.delete("/links?child=roller_v3").json()["items"] == []
+    assert api.post("/links/reset?child=roller_v3").json()["items"][0]["parent_run"] == "roller_v2"
 
 
 def test_on_loopback_other_sites_are_refused(lite):

@@ -1,5 +1,6 @@
 """Hugging Face's Trainer, with or without PEFT: an output folder with `checkpoint-N` folders."""
 
+import re
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -11,6 +12,8 @@ from registry.ingestors.huggingface.training import ADAPTER, ARGUMENTS, Training
 from registry.records import Run
 
 _OWN_FILES = (STATE, ARGUMENTS, ADAPTER)
+#: Checkpoints, a saved adapter, and the modules of a sentence-transformers model.
+_PARTS = re.compile(r"(tmp-)?checkpoint-.*|((final|best|last|lora)[_-])?adapter|\d_[A-Z]\w+")
 
 
 def _probe_events(stream: BinaryIO) -> str | None:
@@ -42,9 +45,7 @@ def _has_just_begun(folder: Folder) -> bool:
 def _is_part(folder: Folder) -> bool:
     if folder.name == "runs":
         return not layout.holds_models(folder)
-    named = folder.name.startswith(("checkpoint-", "tmp-checkpoint-")) or layout.is_saves(
-        folder.name
-    )
+    named = bool(_PARTS.fullmatch(folder.name)) or layout.is_saves(folder.name)
     return named and not _has_checkpoints(folder) and "runs" not in folder.folders
 
 

@@ -40,8 +40,11 @@ class CheckpointReader:
         self.saved: dict[str, Save] = {}
         for folder, paths in self._folders.items():
             numbered = NUMBERED.fullmatch(folder[:-1] or files.name)
+            step = summaries[folder]["step"] if folder in summaries else None
+            # A clone from the Hub repeats the newest checkpoint under this name.
+            if folder == "last-checkpoint/" and f"checkpoint-{step}/" in self._folders:
+                continue
             if numbered or any(folder + name in files for name in _RESUMABLE):
-                step = summaries[folder]["step"] if folder in summaries else None
                 step = int(numbered[1]) if step is None and numbered else step
                 self.saved[folder] = self._read_folder(folder, paths, step)
         self._saves = list(self.saved.values())

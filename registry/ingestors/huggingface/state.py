@@ -9,8 +9,9 @@ from typing import Any, TypedDict
 
 from registry.errors import FormatError
 from registry.formats.documents import read_json
-from registry.ingestors.fields import mapping, path_parts, real, sequence, whole, words
+from registry.ingestors.fields import mapping, real, sequence, whole, words
 from registry.ingestors.tabular import Series
+from registry.locations import path_parts
 from registry.records import Direction
 
 STATE = "trainer_state.json"
@@ -24,6 +25,8 @@ class Summary(TypedDict):
 
     step: int
     digest: str | None
+    #: Of the log's first entry, which tells one training from another.
+    opening: str | None
 
 
 def _document(data: bytes) -> tuple[dict[str, Any], int, list[dict[str, Any]]]:
@@ -41,7 +44,10 @@ def _document(data: bytes) -> tuple[dict[str, Any], int, list[dict[str, Any]]]:
 
 def parse_summary(data: bytes) -> Summary:
     _, step, entries = _document(data)
-    return Summary(step=step, digest=State(step=step, entries=entries).digests([step]).get(step))
+    first = entries[0]["step"] if entries else step
+    digests = State(step=step, entries=entries).digests([step])
+    opening = State(step=step, entries=entries[:1]).digests([first])
+    return Summary(step=step, digest=digests.get(step), opening=opening.get(first))
 
 
 def parse_state(data: bytes) -> dict[str, Any]:

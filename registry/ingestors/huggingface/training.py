@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from registry.ingestors import configs
-from registry.ingestors.fields import mapping, path_parts, whole, words
+from registry.ingestors.fields import mapping, whole, words
 from registry.ingestors.files import EventLog, RunFiles
 from registry.ingestors.huggingface.checkpoints import CheckpointReader, by_folder
 from registry.ingestors.huggingface.state import (
@@ -18,6 +18,7 @@ from registry.ingestors.huggingface.state import (
 from registry.ingestors.launches import Start, event_starts, marks
 from registry.ingestors.layout import base_name
 from registry.ingestors.tabular import add_series
+from registry.locations import path_parts
 from registry.records import Behavior, History, Launch, Origin, Reference, Run, Status
 
 ARGUMENTS, ADAPTER, _CONFIG = "training_args.bin", "adapter_config.json", "config.json"
@@ -58,8 +59,10 @@ class TrainingReader:
         self._reach = self._reach_after_restart()
         steps = {folder: summary["step"] for folder, summary in self._summaries.items()}
         own = [f for f, step in steps.items() if self._reach is None or step <= self._reach]
+        own.sort(key=lambda folder: (-steps[folder], folder))
+        opening = self._own_opening(own)
         #: The folders that hold a state of this training, newest first.
-        self._newest = sorted(own, key=lambda folder: (-steps[folder], folder))
+        self._newest = [f for f in own if self._summaries[f]["opening"] in (opening, None)]
         read = files.read(self._newest[0] + STATE, parse_state) if self._newest else None
         self._state = State(**read or {})
         self._saves = CheckpointReader(files, self._summaries)
@@ -113,13 +116,25 @@ class TrainingReader:
                 return path, read
         return (paths[0] if paths else ""), {}
 
+    def _own_opening(self, folders: list[str]) -> str | None:
+        """Which training is the present one, where an output folder was used again."""
+        openings = {folder: self._summaries[folder]["opening"] for folder in folders}
+        top = openings.pop("", None)
+        # A later, longer training would have overwritten the checkpoints of the top state's.
+        return top if top and top in openings.values() else next(iter(openings.values()), top)
+
     def _reach_after_restart(self) -> int | None:
         """If training was begun again from step 0, the highest step that it can have saved."""
         reach = None
         for start in self._logged[1:]:
             arguments, launch = _logged(start, "args"), start.launch
             every = whole(arguments.get("logging_steps"))
-            if every is None or arguments.get("logging_strategy") != "steps":
+            if arguments.get("logging_strategy") == "epoch":
+                # A launch that logs no later than the first one did has begun again.
+                every = self._logged[0].launch.first_logged_step
+            elif arguments.get("logging_strategy") != "steps":
+                every = None
+            if every is None:
                 return None
             if reach is not None or (launch.first_logged_step or 0) <= every:
                 ended = logged_name(SUMMARY) in start.steps
@@ -128,6 +143,8 @@ class TrainingReader:
 
     def _mark_strays(self) -> None:
         if self._reach is None:
+            for folder, save in self._saves.saved.items():
+                save.checkpoint.is_stray = folder in self._summaries and folder not in self._newest
             return
         digests = self._state.digests(summary["step"] for summary in self._summaries.values())
         for folder, save in self._saves.saved.items():

@@ -2,9 +2,10 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
-from registry.ingestors.fields import path_parts, words
+from registry.ingestors.fields import mapping, words
 from registry.ingestors.files import RunFiles
 from registry.ingestors.mlagents.checkpoints import CheckpointReader, numbered_step, split_listed
 from registry.ingestors.mlagents.metadata import (
@@ -15,6 +16,7 @@ from registry.ingestors.mlagents.metadata import (
     launch_settings,
     setting,
 )
+from registry.locations import path_parts
 from registry.records import Behavior, Checkpoint, Launch, Mark, Origin, Reference
 
 _REWARD_CURVE = "Environment/Cumulative Reward"
@@ -56,6 +58,8 @@ class BehaviorReader:
         self._match_metadata()
         for position, launch in enumerate(self._launches):
             self._complete(position, launch)
+            if mapping(launch.settings.get("checkpoint_settings")).get("inference") is True:
+                _set_apart(launch)
         self._find_strays()
         self._make_marks()
         last = self._launches[-1] if self._launches else None
@@ -297,6 +301,12 @@ class BehaviorReader:
             kept = any(window[0] <= (c.step or 0) <= window[1] for c in self._own)
             origin.resumed_between = window if kept or not pruned else None
         return origin
+
+
+def _set_apart(launch: Launch) -> None:
+    """`--inference` counts steps and logs rewards, but trains nothing."""
+    launch.start_step = launch.first_logged_step = launch.last_step = None
+    launch.curves = [replace(curve, name=f"Inference/{curve.name}") for curve in launch.curves]
 
 
 def _step_in(path: str) -> int | None:

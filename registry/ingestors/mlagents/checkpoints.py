@@ -1,12 +1,11 @@
 """A behavior's checkpoints: those that the status file lists, and those that are only on disk."""
 
 import re
-import unicodedata
 from dataclasses import replace
 
-from registry.ingestors.fields import path_parts
 from registry.ingestors.files import Model, RunFiles
 from registry.ingestors.mlagents.metadata import Listed
+from registry.locations import folded, path_parts
 from registry.records import Checkpoint, File
 
 _NUMBERED = re.compile(r"-(\d{1,18})\.(pt|onnx|nn|ckpt\.index|ckpt\.data-\d+-of-\d+)")
@@ -15,7 +14,9 @@ _FORMATS = {"pt": "torch", "onnx": "onnx", "nn": "barracuda"}
 
 def numbered_step(behavior: str, name: str) -> int | None:
     """The step in a name such as `Roller-1495.pt`."""
-    match = _NUMBERED.fullmatch(name, len(behavior)) if name.startswith(behavior) else None
+    # Versions before 0.18 call every TensorFlow checkpoint "model".
+    prefix = "model" if name.startswith("model-") and ".ckpt." in name else behavior
+    match = _NUMBERED.fullmatch(name, len(prefix)) if name.startswith(prefix) else None
     return int(match[1]) if match else None
 
 
@@ -27,17 +28,12 @@ def split_listed(behavior: str, written: str) -> tuple[str | None, str]:
     return (parts[-inside - 1] if len(parts) > inside else None), "/".join(parts[-inside:])
 
 
-def _folded(path: str) -> str:
-    """Windows ignores case, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", path).casefold()
-
-
 class CheckpointReader:
     def __init__(self, behavior: str, files: RunFiles, *, loose: bool) -> None:
         self._behavior = behavior
         self._files = files
         self._loose = loose
-        self._on_disk = {} if loose else {_folded(path): path for path in files.paths}
+        self._on_disk = {} if loose else {folded(path): path for path in files.paths}
         self._by_step: dict[int, Checkpoint] = {}
         self._others: list[Checkpoint] = []
 
@@ -69,7 +65,7 @@ class CheckpointReader:
         if inside in self._files:
             return inside
         elsewhere = f"{self._behavior}/{inside}" if "/" not in inside else inside.partition("/")[2]
-        return self._on_disk.get(_folded(inside)) or self._on_disk.get(_folded(elsewhere), inside)
+        return self._on_disk.get(folded(inside)) or self._on_disk.get(folded(elsewhere), inside)
 
     def _add_listed(self, entry: Listed) -> None:
         checkpoint = self._at(entry["step"])

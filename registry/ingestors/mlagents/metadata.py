@@ -9,8 +9,9 @@ from registry import limits
 from registry.errors import FormatError
 from registry.formats.documents import read_json, read_yaml
 from registry.formats.text import decode
-from registry.ingestors.fields import mapping, moment, path_parts, real, sequence, whole, words
+from registry.ingestors.fields import mapping, moment, real, sequence, whole, words
 from registry.ingestors.files import EventLog, RunFiles
+from registry.locations import path_parts
 
 STATUS = "run_logs/training_status.json"
 TIMERS = "run_logs/timers.json"
