@@ -203,7 +203,7 @@ def parts(folder: Folder, also: Callable[[Folder], bool] = _nothing_else) -> lis
     if not found or has_config(folder):
         return found
     others = (child for name, child in folder.folders.items() if name not in found)
-    return [] if any(map(_is_other_run, others)) else found
+    return _branches(folder) if any(map(_is_other_run, others)) else found
 
 
 def _is_other_run(folder: Folder) -> bool:

@@ -1,6 +1,5 @@
 """Stable-Baselines3: model zips, `evaluations.npz`, monitor files and `<ALGO>_<n>/` logs."""
 
-import hashlib
 import math
 import re
 from collections.abc import Collection
@@ -8,7 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 from registry.errors import FormatError
-from registry.formats.literals import literals
 from registry.formats.tables import read_csv, read_npz
 from registry.formats.text import decode
 from registry.ingestors import configs, layout
@@ -182,21 +180,10 @@ def _settings(values: dict[str, Any]) -> dict[str, Any]:
             settings[key] = value["value_schedule"]
         elif key.endswith("_kwargs"):
             settings[key] = {name: item for name, item in value.items() if name != ":type:"}
-        elif key == "train_freq" or ("function" in str(value[":type:"]) and key != "lr_schedule"):
-            settings[key] = _pickled_setting(str(value.get(":serialized:")))
+        elif ":plain:" in value and key != "lr_schedule":
+            settings[key] = value[":plain:"]
     total, first = (whole(values.get(k)) for k in ("_total_timesteps", "_num_timesteps_at_start"))
     return settings if total is None else settings | {"total_timesteps": total - (first or 0)}
-
-
-def _pickled_setting(encoded: str) -> float | str:
-    """A constant schedule's value, a frequency such as "4 step", or else a name for the bytes."""
-    found = literals(encoded)
-    floats = [each for each in found if isinstance(each, float)]
-    if len(floats) == 1 and any(str(each).startswith("constant_fn") for each in found):
-        return floats[0]
-    if "TrainFreq" in found:
-        return " ".join(str(n) for n in found if isinstance(n, int) or n in ("step", "episode"))
-    return f"function {hashlib.sha256(encoded.encode()).hexdigest()[:8]}"
 
 
 def _algorithm(paths: list[str], values: dict[str, Any]) -> str | None:

@@ -160,7 +160,7 @@ def test_pickled_settings_of_stable_baselines3(lite, tmp_path):
         "clip_range": function("constant_fn.<locals>.func", 0.3),
         "learning_rate": function("linear", 1e-3),
     }
-    changes["train_freq"] = function("TrainFreq", 4, "step")
+    changes["train_freq"] = function("TrainFreq", 4, "step") | {":type:": "<class 'TrainFreq'>"}
     members["data"] = json.dumps(json.loads(members["data"]) | changes)
     write(tmp_path / "model.zip", model_writer.archive(members))
     lite.ingest(tmp_path)

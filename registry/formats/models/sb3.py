@@ -1,5 +1,9 @@
 """Stable-Baselines3 archives: settings as JSON beside several torch files."""
 
+import base64
+import pickletools
+import zlib
+
 from registry import limits
 from registry.errors import FormatError
 from registry.formats.models import pytorch
@@ -9,6 +13,7 @@ from registry.formats.models.safetensors import parse_json
 from registry.formats.models.source import Budget, Scratch
 
 _TEXTS = ("system_info.txt", "_stable_baselines3_version")
+_LITERALS = ("BINFLOAT", "BININT", "SHORT_BINUNICODE", "BINUNICODE")
 _VARIABLES = ("pytorch_variables", "tensors")  # loose tensors, such as SAC's entropy coefficient
 
 
@@ -20,6 +25,10 @@ def read_sb3(members: dict[str, Member], scratch: Scratch, budget: Budget) -> Co
     values = parse_json(members["data"], "the member 'data'") if "data" in members else {}
     if not isinstance(values, dict):
         raise FormatError("the member 'data' is not a JSON object")
+    for value in values.values():
+        kind = str(value.get(":type:")) if isinstance(value, dict) else ""
+        if "function" in kind or "TrainFreq" in kind:
+            value[":plain:"] = _plain_form(str(value.get(":serialized:")))
     for name in _TEXTS:
         if name in members:
             text = members[name].read_all(limits.MIB).decode("utf-8", "replace")
@@ -42,6 +51,24 @@ def read_sb3(members: dict[str, Member], scratch: Scratch, budget: Budget) -> Co
             optimizer.name = stem if len(inner.optimizers) == 1 else f"{stem}.{optimizer.name}"
             contents.optimizers.append(optimizer)
     return contents
+
+
+def _plain_form(encoded: str) -> float | str:
+    """A constant schedule's value, a frequency such as "4 step", or else a name for the bytes.
+
+    The pickle's instructions are only listed, not followed.
+    """
+    try:
+        instructions = pickletools.genops(base64.b64decode(encoded[: limits.MIB]))
+        found = [value for opcode, value, _ in instructions if opcode.name.startswith(_LITERALS)]
+    except ValueError:
+        found = []
+    floats = [each for each in found if isinstance(each, float)]
+    if len(floats) == 1 and any(str(each).startswith("constant_fn") for each in found):
+        return floats[0]
+    if "TrainFreq" in found:
+        return " ".join(str(n) for n in found if isinstance(n, int) or n in ("step", "episode"))
+    return f"function {zlib.crc32(encoded.encode('ascii', 'replace')):08x}"
 
 
 def _read_torch(member: Member, scratch: Scratch, budget: Budget) -> Contents:
