@@ -8,7 +8,7 @@ from registry.lineage.holders import was_nameless
 from registry.lineage.inferred import inferred_parent
 from registry.lineage.parent import Parent
 from registry.store import values
-from registry.store.facts import Facts, Line
+from registry.store.facts import Facts, Line, counters
 from registry.store.rows import ClueRow, EdgeRow, LinkRow, ReferenceRow
 from registry.store.session import Session
 
@@ -82,8 +82,18 @@ def _edge(child: Line, parent: Parent) -> EdgeRow:
         evidence=values.text(parent.evidence),
         reference=parent.reference,
         is_external=parent.is_external,
-        continues=parent.continues,
+        continues=parent.continues or _counts_on(child, parent.step),
     )
+
+
+def _counts_on(child: Line, fork: int | None) -> bool:
+    """Whether a fresh optimizer has made just the steps between the fork and each checkpoint."""
+    began = {
+        c.step - counters(c)["adam"]
+        for c in child.checkpoints
+        if c.step is not None and "adam" in counters(c)
+    }
+    return bool(fork) and began == {fork}
 
 
 def _manual_edge(link: LinkRow) -> EdgeRow:

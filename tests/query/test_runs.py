@@ -113,3 +113,7 @@ def test_rows_convert_to_data_frames(example):
         example.optimizer_groups("v3"),
     ):
         assert len(rows.to_arrow()) == len(rows.to_polars()) == len(rows.to_pandas()) == len(rows)
+
+
+def test_a_phase_whose_counter_went_on_is_not_counted_twice(example):
+    assert [run.total_steps for run in example.runs(where="framework = study")] == [150, 250]
