@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks import trees
 from benchmarks.measure import goal, note, peer, registry, remove_database
-from tests import command, s3
+from tests import command
 
 _CLIENTS, _SECONDS = 16, 12
 
@@ -64,7 +64,7 @@ def pages(scratch: Path) -> None:
     note("median answer, with an ingest running", busy * 1e3, "ms")
     goal(f"failed requests, of {answers}", failures, "", most=0)
 
-    theirs_path, port = scratch / "mlflow-served.db", s3.free_port()
+    theirs_path, port = scratch / "mlflow-served.db", command.free_port()
     subprocess.run(
         peer("mlflow_store", "seed", theirs_path, source), check=True, capture_output=True
     )

@@ -1,6 +1,5 @@
 """Reads a file that a person points at, to hold it against what is stored."""
 
-import hashlib
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from registry.ingest.merge.settings import flatten
 from registry.ingest.sources import open_file
 from registry.ingestors.configs import parse_json_config, parse_yaml_config
 from registry.ingestors.fields import mapping
+from registry.ingestors.files import sha256_of
 from registry.masking import masked
 from registry.query import lookup
 from registry.results import File, Match, Verified
@@ -53,11 +53,8 @@ def _reading(path: str) -> Iterator[str]:
 
 
 def _sha256(location: str) -> str:
-    digest = hashlib.sha256()
     with open_file(location) as stream:
-        while block := stream.read(4 * limits.MIB):
-            digest.update(block)
-    return digest.hexdigest()
+        return sha256_of(stream)
 
 
 def which(database: Database, path: str) -> Rows[Match]:

@@ -3,7 +3,6 @@
 import glob
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -11,6 +10,8 @@ from contextlib import contextmanager
 
 import psycopg
 import sqlalchemy as sa
+
+from tests.command import free_port
 
 
 def binaries():
@@ -27,9 +28,7 @@ class Server:
         self._folder = tempfile.mkdtemp(prefix="registry-postgres-")
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
         self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync")
         self.start()

@@ -18,12 +18,6 @@ def has_server():
     )
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -32,7 +26,7 @@ def is_listening(port):
 @contextmanager
 def server(folder, log):
     """The environment of a client. Whatever the machine's own AWS settings are, none is used."""
-    port = free_port()
+    port = command.free_port()
     line = [
         "rclone",
         "serve",

@@ -673,7 +673,6 @@ def upgrade() -> None:
         optional("lowest_step", INTEGER),
         optional("highest", DOUBLE),
         optional("highest_step", INTEGER),
-        required("nonfinite_points", INTEGER),
         optional("nonfinite_step", INTEGER),
         optional("abandoned_from", INTEGER),
         sa.ForeignKeyConstraint(

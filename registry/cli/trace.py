@@ -1,7 +1,8 @@
 """Commands that say where something came from."""
 
 import os
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -45,14 +46,8 @@ def lineage(ref: str, descendants: bool, family: bool, changes: bool, form: str)
     if descendants and family:
         raise click.UsageError("Give --descendants or --family, not both.")
     registry = opened()
-
-    def walk(start: str) -> "Rows[Edge]":
-        if family or descendants:
-            return registry.lineage(
-                start, direction="family" if family else "descendants", changes=changes
-            )
-        return registry.lineage(start, changes=changes)
-
+    direction: Any = "family" if family else "descendants" if descendants else "ancestors"
+    walk = partial(registry.lineage, direction=direction, changes=changes)
     try:
         edges = walk(ref)
     except NotFoundError:

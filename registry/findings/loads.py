@@ -37,8 +37,7 @@ def partial_load(line: Line) -> Iterator[Finding]:
                 "What was left out began afresh: check that this was meant.",
             )
     for edge in line.own(EdgeRow):
-        if edge.parent_run_id is not None and edge.kind != "adapter":
-            parent = line.facts.line(edge.parent_run_id, edge.parent_behavior or "")
+        if edge.kind != "adapter" and (parent := line.facts.parent(edge)):
             if changed := _changed_shapes(parent, line):
                 yield Finding(
                     "warning",

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from registry.findings.finding import Finding, some
 from registry.store.facts import Line
-from registry.store.rows import CheckpointRow, EdgeRow, SeriesRow
+from registry.store.rows import CheckpointRow, SeriesRow
 
 _RATE = re.compile(r"learning[ _]rate|(^|/)lr($|[-/_])", re.IGNORECASE)
 _LESSON = re.compile(r"lesson", re.IGNORECASE)
@@ -38,7 +38,7 @@ def two_histories(line: Line) -> Iterator[Finding]:
             f"{some(strays)}. They are not this run's: move them away before one is taken for it.",
         )
     for earlier, later in pairwise(line.launches):
-        begin = later.first_logged_step if later.start_step is None else later.start_step
+        begin = later.first_step
         is_after = (later.started_at or math.inf) >= (earlier.ended_at or 0) - 1
         if begin is None or not is_after or not (later.last_step or 0) > begin:
             continue
@@ -61,11 +61,8 @@ def two_histories(line: Line) -> Iterator[Finding]:
 def _seams(line: Line) -> Iterator[tuple[list[float], SeriesRow]]:
     """Each watched series that takes up an earlier one, with the values that led up to it."""
     resumed = {launch.launch_id for launch in line.launches if launch.resumed is not False}
-    parents = [
-        line.facts.line(edge.parent_run_id, edge.parent_behavior or "")
-        for edge in line.own(EdgeRow)
-        if edge.parent_run_id is not None and edge.is_main and edge.kind == "resumed"
-    ]
+    edge = line.main_edge
+    parent = line.facts.parent(edge) if edge and edge.kind == "resumed" else None
     previous: dict[str, SeriesRow] = {}
     for series in line.series:
         if not any(pattern.search(series.name) for pattern in (_RATE, _LESSON, _ELO)):
@@ -74,7 +71,7 @@ def _seams(line: Line) -> Iterator[tuple[list[float], SeriesRow]]:
         if series.launch_id not in resumed:
             continue
         if earlier is None:
-            points = parents[0].curve(series.name) if parents else []
+            points = parent.curve(series.name) if parent else []
         else:
             points = line.points(earlier) if earlier.launch_id != series.launch_id else []
         if before := [value for step, value in points if step <= (series.first_step or 0)]:

@@ -45,7 +45,7 @@ def lost_peak(line: Line) -> Iterator[Finding]:
 
 
 def best_gone(line: Line) -> Iterator[Finding]:
-    best = _best(line)
+    best = line.best
     kept = [c for c in line.checkpoints if c.on_disk]
     if best is None or best.on_disk or not kept:
         return
@@ -62,7 +62,7 @@ def best_gone(line: Line) -> Iterator[Finding]:
 
 
 def final_below_best(line: Line) -> Iterator[Finding]:
-    best = _best(line)
+    best = line.best
     final = next((c for c in reversed(line.checkpoints) if c.is_final), None)
     if best is not None and final is not None and _is_wide(line, best, final):
         advice = "Use RUN@best, not" if best.on_disk else "Don't rely on"
@@ -76,16 +76,12 @@ def final_below_best(line: Line) -> Iterator[Finding]:
 def equal_scores(line: Line) -> Iterator[Finding]:
     scored = [c for c in line.checkpoints if c.score is not None]
     scores = [c.score for c in [c for c in scored if c.own_score is not None] or scored]
-    if len(scores) > 1 and len(set(scores)) == 1 and _best(line) is None:
+    if len(scores) > 1 and len(set(scores)) == 1 and line.best is None:
         yield Finding(
             "info",
             f"All {len(scores)} scored checkpoints have {line.summary.score_name} {scores[0]:.4g}, "
             "so none is best. Rank by another metric in registry.toml.",
         )
-
-
-def _best(line: Line) -> CheckpointRow | None:
-    return next((c for c in line.checkpoints if c.is_best), None)
 
 
 def _sign(line: Line) -> int:

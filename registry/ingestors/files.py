@@ -193,10 +193,7 @@ class RunFiles:
         """A file of a checkpoint that is only hashed: a config, a tokenizer, a foreign format."""
 
         def fresh(stream: BinaryIO, _: Any) -> dict[str, Any]:
-            digest = hashlib.sha256()
-            while piece := stream.read(limits.MIB):
-                digest.update(piece)
-            return {"digest": digest.hexdigest()}
+            return {"digest": sha256_of(stream)}
 
         if self.size(path) == NOT_REGULAR or self._hashing:
             note = self._note("hash", path, fresh)
@@ -334,6 +331,13 @@ class RunFiles:
             curves=curves,
             counts={tag: count for tag, (count, _, _) in known["tags"].items()},
         )
+
+
+def sha256_of(stream: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    while piece := stream.read(limits.MIB):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _model(path: str, folder: str, read: dict[str, Any]) -> Model:

@@ -77,11 +77,10 @@ def _resolve(child: Line, reference: ReferenceRow, wants: set[str]) -> Parent | 
     if options:
         match, line = _choose(child, reference, options)
         fork = forks.find_fork(child, line, reference, match.rest, at)
-        found = parent(line, fork)
         if fork.how == forks.BY_TIME and _left_unseen(child, line):
-            found = parent(line, forks.Fork(how="it may have trained on after its last ingest"))
-            found.certainty = "inferred"
-        return found
+            unknown = forks.Fork(how="it may have trained on after its last ingest")
+            return replace(parent(line, unknown), certainty="inferred")
+        return parent(line, fork)
     if (line := _holder_of_hash(child, reference, wants)) is not None:
         return parent(line, forks.find_fork(child, line, reference, "", at))
     return parent(None, forks.Fork(how=note))

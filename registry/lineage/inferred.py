@@ -91,11 +91,9 @@ def _by_continuation(child: Line, wants: set[str]) -> Parent | None:
         reason = "the steps go on from the parent's, with equal settings and related weights"
     if chosen is None:
         return None
-    line, checkpoint = chosen
-    rivals = {c.step for other, c in (twins or suspects) if other is line}
     return Parent(
-        line=line,
-        checkpoint=checkpoint if len(rivals) == 1 else None,
+        line=chosen[0],
+        checkpoint=_unrivalled(chosen, twins or suspects),
         kind="resumed",
         certainty="inferred",
         evidence=f"{source}: {reason}",
@@ -126,10 +124,9 @@ def _by_counter(child: Line, wants: set[str]) -> Parent | None:
     line, checkpoint = chosen
     if _may_be_hand_placed(child, first, checkpoint, clue("inherited", name, value)):
         return None
-    steps = {c.step for other, c in suspects if other is line}
     return Parent(
         line=line,
-        checkpoint=checkpoint if len(steps) == 1 else None,
+        checkpoint=_unrivalled(chosen, suspects),
         kind="initialized",
         certainty="inferred",
         evidence=f"{_file(child, first)}: its {name} counter began at {value}, where the parent's "
@@ -191,11 +188,9 @@ def _by_frozen_tensor(child: Line, wants: set[str]) -> Parent | None:
     chosen = _only(suspects)
     if chosen is None:
         return None
-    line, checkpoint = chosen
-    steps = {c.step for other, c in suspects if other is line}
     return Parent(
-        line=line,
-        checkpoint=checkpoint if len(steps) == 1 else None,
+        line=chosen[0],
+        checkpoint=_unrivalled(chosen, suspects),
         kind="initialized",
         certainty="inferred",
         evidence=f"{_file(child, first)}: {min(names)} is frozen, "
@@ -252,6 +247,12 @@ def _only(suspects: Iterable[Suspect]) -> Suspect | None:
     found: Sequence[Suspect] = sorted(suspects, key=lambda s: (s[1].step or 0, s[1].checkpoint_id))
     lines = without_copies(list(dict.fromkeys(line for line, _ in found)))
     return next(s for s in found if s[0] is lines[0]) if len(lines) == 1 else None
+
+
+def _unrivalled(chosen: Suspect, suspects: list[Suspect]) -> CheckpointRow | None:
+    """Its checkpoint, unless the same run has a suspect at another step too."""
+    line, checkpoint = chosen
+    return checkpoint if len({c.step for other, c in suspects if other is line}) == 1 else None
 
 
 def _file(line: Line, checkpoint: CheckpointRow) -> str:

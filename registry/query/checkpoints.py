@@ -9,7 +9,7 @@ from typing import Any
 from registry import locations
 from registry.errors import InvalidInputError
 from registry.query import paging, picks
-from registry.query.refs import Target, only_line
+from registry.query.refs import Target
 from registry.query.runs import matching_lines
 from registry.results import Checkpoint, File, Manifest, OptimizerGroup, Resolved
 from registry.store import values
@@ -143,7 +143,7 @@ def all_files(target: Target) -> list[File]:
 
 
 def resolved(target: Target) -> Resolved:
-    line = only_line([s for s in target.lines if s.checkpoints] or target.lines[:1])
+    line = target.saving_line
     row, remark = target.checkpoint, target.remark
     if row is None:
         row, remark = picks.best(line)

@@ -14,7 +14,7 @@ from registry.query.fields import find_metric
 from registry.results import Difference, Group, Trial
 from registry.store import values
 from registry.store.facts import Line
-from registry.store.rows import EdgeRow, MarkRow
+from registry.store.rows import MarkRow
 from registry.table import Rows
 
 _NEAREST = 3
@@ -87,7 +87,7 @@ def compare(lines: Iterable[Line], metric: str | None, step: int | None) -> Rows
 
 
 def _parent(line: Line) -> str | None:
-    edge = next((edge for edge in line.own(EdgeRow) if edge.is_main), None)
+    edge = line.main_edge
     if edge is None or edge.parent_run_id is None:
         return edge.reference if edge else None
     name = line.facts.run(edge.parent_run_id).ref

@@ -121,13 +121,11 @@ def _logged(line: Line, name: str, fork: CheckpointRow | None, end: int | None) 
 def _main_line(line: Line) -> list[tuple[Line, EdgeRow]]:
     """Each parent with the edge that leads to it, as far back as the forks' steps are known."""
     found, seen = [], {line}
-    while edge := next((edge for edge in line.own(EdgeRow) if edge.is_main), None):
-        if edge.parent_run_id is None or edge.parent_step is None:
+    while edge := line.main_edge:
+        parent = line.facts.parent(edge)
+        if parent is None or edge.parent_step is None or parent in seen:
             break
-        line = line.facts.line(edge.parent_run_id, edge.parent_behavior or "")
-        if line in seen:
-            break
-        seen.add(line)
+        seen.add(line := parent)
         found.append((line, edge))
     return found
 

@@ -84,7 +84,7 @@ def _launches(line: Line) -> Iterator[Launch]:
             launch=row.launch,
             started_at=values.moment(row.started_at),
             ended_at=values.moment(row.ended_at),
-            first_step=row.first_logged_step if row.start_step is None else row.start_step,
+            first_step=row.first_step,
             last_step=row.last_step,
             changes=tuple(d for d in changed if not settings.is_bookkeeping(d.key)),
         )

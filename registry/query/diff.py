@@ -74,7 +74,7 @@ def hop(facts: Facts, edge_id: int, child: Line) -> tuple[Difference, ...]:
 
 
 def _parent(line: Line) -> Side:
-    edge = next((edge for edge in line.own(EdgeRow) if edge.is_main), None)
+    edge = line.main_edge
     if edge is None or edge.parent_run_id is None:
         cause = "has no parent" if edge is None else f"loaded {edge.reference}, which is no run"
         raise NotFoundError(f"{picks.line_ref(line)} {cause} on record. Give a second REF.")
@@ -82,8 +82,8 @@ def _parent(line: Line) -> Side:
 
 
 def _at_fork(facts: Facts, edge: EdgeRow) -> Side:
-    assert edge.parent_run_id is not None
-    line = facts.line(edge.parent_run_id, edge.parent_behavior or "")
+    line = facts.parent(edge)
+    assert line is not None
     saved = [c for c in line.own(CheckpointRow) if c.checkpoint_id == edge.parent_checkpoint_id]
     return Side(line, saved[0] if saved else None, edge.parent_step)
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from registry import locations
 from registry.errors import InvalidInputError, NotFoundError
+from registry.lineage.kinship import RELATED
 from registry.query import lineage, picks
-from registry.query.refs import Target, only_line
+from registry.query.refs import Target
 from registry.results import Match, Relative
 from registry.store.facts import Facts, Line
 from registry.store.rows import CheckpointRow, DescentRow, FileRow
@@ -16,8 +17,6 @@ from registry.table import Rows
 
 #: Up to this many distinct weights, a file that nothing else matches is held against them all.
 _MOST_SCANNED = 20_000
-#: Unrelated models correlate up to about 0.15, and relatives from about 0.75.
-_RELATED = 0.5
 
 
 def by_hash(session: Session, digest: str) -> Rows[Match]:
@@ -90,7 +89,7 @@ def similar(target: Target, limit: int) -> Rows[Relative]:
     from registry.formats.models import sketch
 
     facts, session = target.facts, target.facts.session
-    line = only_line([s for s in target.lines if s.checkpoints] or target.lines[:1])
+    line = target.saving_line
     choices = [target.checkpoint] if target.checkpoint else line.checkpoints
     own = next(filter(None, map(facts.sketch, choices)), None)
     if own is None:
@@ -98,7 +97,7 @@ def similar(target: Target, limit: int) -> Rows[Relative]:
     closest: dict[tuple[int, str], tuple[float, float, int]] = {}
     for checkpoint_id, run_id, behavior, other in _sketches(session, line):
         similarity, distance = sketch.similarity(own, other), sketch.distance(own, other)
-        if similarity is not None and distance is not None and similarity >= _RELATED:
+        if similarity is not None and distance is not None and similarity >= RELATED:
             entry = (distance, similarity, -checkpoint_id)  # of equal weights, the later
             closest[run_id, behavior] = min(entry, closest.get((run_id, behavior), entry))
     above = {edge.parent_run_id for edge in lineage.ancestors(target)}

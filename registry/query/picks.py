@@ -19,7 +19,7 @@ def checkpoint_ref(facts: Facts, checkpoint: CheckpointRow) -> str:
 
 def best(line: Line) -> tuple[CheckpointRow | None, str | None]:
     """The best that is on disk, with a remark if that is not the best on record."""
-    top = next((c for c in line.checkpoints if c.is_best), None)
+    top = line.best
     if top is None or top.on_disk:
         return top, None
     score = "" if top.score is None else f", score {top.score:.6g}"

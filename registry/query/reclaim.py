@@ -54,7 +54,8 @@ def _kept(
     facts, run_id = line.facts, line.run_id
     present = [c for c in line.checkpoints if c.on_disk]
     yield picks.best(line)[0], "best"
-    yield picks.newest(present), "latest"
+    latest = picks.newest(present)
+    yield latest, "latest"
     # A folder can hold several models: a generator and a discriminator, or one for each fold.
     series: dict[object, list[CheckpointRow]] = defaultdict(list)
     for c in present:
@@ -68,7 +69,7 @@ def _kept(
         ([c for c in present if c.is_resumable], "latest resumable"),
         ([c for c in present if c.is_complete], "latest complete"),
     ):
-        if (last := picks.newest(able)) is not picks.newest(present):
+        if (last := picks.newest(able)) is not latest:
             yield last, reason
     aliased = {a.checkpoint_id for a in facts.of(AliasRow, run_id) if a.replaced_at is None}
     marked = {tag.checkpoint_id for tag in facts.of(TagRow, run_id)}

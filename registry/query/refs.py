@@ -44,6 +44,11 @@ class Target:
         return only_line(self.lines)
 
     @property
+    def saving_line(self) -> Line:
+        """The one behavior that has checkpoints, for questions about those."""
+        return only_line([line for line in self.lines if line.checkpoints] or self.lines[:1])
+
+    @property
     def ref(self) -> str:
         if self.checkpoint is not None:
             return picks.checkpoint_ref(self.facts, self.checkpoint)

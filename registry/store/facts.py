@@ -45,6 +45,11 @@ class Facts:
         names = sorted(row.behavior for row in self.of(rows.BehaviorRow, run_id))
         return [self.line(run_id, name) for name in names]
 
+    def parent(self, edge: rows.EdgeRow) -> "Line | None":
+        """None for a reference that matches no run."""
+        run_id = edge.parent_run_id
+        return None if run_id is None else self.line(run_id, edge.parent_behavior or "")
+
     def weights(self, checkpoint: rows.CheckpointRow) -> rows.WeightsRow | None:
         digest = checkpoint.weights
         if digest is not None and digest not in self._weights:
@@ -98,6 +103,15 @@ class Line:
     @cached_property
     def at_step(self) -> dict[int | None, list[rows.CheckpointRow]]:
         return {step: list(saved) for step, saved in groupby(self.checkpoints, lambda c: c.step)}
+
+    @property
+    def best(self) -> rows.CheckpointRow | None:
+        """The best on record, on disk or not."""
+        return next((c for c in self.checkpoints if c.is_best), None)
+
+    @property
+    def main_edge(self) -> rows.EdgeRow | None:
+        return next((edge for edge in self.own(rows.EdgeRow) if edge.is_main), None)
 
     @property
     def is_bare(self) -> bool:

@@ -175,6 +175,10 @@ class LaunchRow:
     last_step: int | None = None
     resumed: bool | None = None
 
+    @property
+    def first_step(self) -> int | None:
+        return self.first_logged_step if self.start_step is None else self.start_step
+
 
 @table(
     "_launch_params",
@@ -215,7 +219,6 @@ class SeriesRow:
     lowest_step: int | None = None
     highest: float | None = None
     highest_step: int | None = None
-    nonfinite_points: int = 0
     nonfinite_step: int | None = None
     abandoned_from: int | None = None
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 
 from registry import Registry
-from tests import command, s3
+from tests import command
 from tests.conftest import EXAMPLES
 from tests.dump import dump
 from tests.ingestors.folders import FRAMEWORKS, write
@@ -45,7 +45,7 @@ def test_s3_gives_the_rows_of_a_disk(new_database, bucket):
 def test_a_dask_cluster_that_loses_a_worker_halfway(new_database, lab, tmp_path):
     for at in range(80):
         lab.train(f"r{at}", parent=f"r{at - 1}" if at % 5 else None)
-    port = s3.free_port()
+    port = command.free_port()
     address = f"tcp://127.0.0.1:{port}"
     dask = [sys.executable, "-m", "dask"]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -108,7 +108,6 @@ def _sum_up(row: SeriesRow, points: Points) -> None:
     row.checksum = _checksum(steps, numbers, row.checksum)
     finite = np.isfinite(numbers)
     if not finite.all():
-        row.nonfinite_points += int((~finite).sum())
         if row.nonfinite_step is None:
             row.nonfinite_step = int(steps[~finite][0])
         steps, numbers = steps[finite], numbers[finite]
