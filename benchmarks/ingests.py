@@ -89,7 +89,7 @@ def public(scratch: Path) -> None:
             with path.open("rb") as stream, suppress(FormatError):
                 read_events(stream)
 
-    files = list(tree.rglob("*tfevents*"))
+    files = [path for path in tree.rglob("*tfevents*") if path.suffix != ".meta"]
     ours, theirs = timed(read_all, 3), reported(peer("tensorboard_read", "accumulator", tree), 1)
     goal(
         f"{len(files)} event files ({ours:.3g} s) faster than EventAccumulator",

@@ -9,7 +9,7 @@ import tensorboard_data_server
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 how, tree = sys.argv[1:]
-files = list(Path(tree).rglob("*tfevents*"))
+files = [path for path in Path(tree).rglob("*tfevents*") if path.suffix != ".meta"]
 start = time.perf_counter()
 if how == "accumulator":
     for file in files:
