@@ -48,7 +48,7 @@ def note(ref: str | None, text: tuple[str, ...], remove: int | None, form: str) 
 @click.argument("parent", required=False)
 @click.option(
     "--kind",
-    type=click.Choice(["initialized", "resumed", "copied", "adapter"]),
+    type=click.Choice(["initialized", "resumed", "copied", "adapter", "merged", "converted"]),
     default="initialized",
     help="With resumed and copied, the child's steps go on from the parent's.",
 )

@@ -18,7 +18,7 @@ else:
     Numbers = Any  # numpy is slow to load
 
 Status: TypeAlias = Literal["finished", "stopped", "failed", "unknown"]
-EdgeKind: TypeAlias = Literal["initialized", "resumed", "copied", "adapter"]
+EdgeKind: TypeAlias = Literal["initialized", "resumed", "copied", "adapter", "merged", "converted"]
 
 
 @dataclass(slots=True, kw_only=True)

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from registry.results.table import Result
 
-EdgeKind: TypeAlias = Literal["initialized", "resumed", "copied", "adapter"]
+EdgeKind: TypeAlias = Literal["initialized", "resumed", "copied", "adapter", "merged", "converted"]
 
 
 class Difference(Result):
@@ -35,7 +35,7 @@ class Edge(Result):
     parent_checkpoint_id: int | None
     parent_step: int | None
     kind: EdgeKind
-    certainty: Literal["declared", "inferred", "manual"]
+    certainty: Literal["proven", "manual", "declared", "inferred"]
     evidence: str
     reference: str | None
     is_external: bool
@@ -48,6 +48,8 @@ class Edge(Result):
     parent_value_step: int | None = None
     child_value: float | None = None
     child_value_step: int | None = None
+    #: The parent's coefficient in a linear mix.
+    weight: float | None = None
 
 
 class Match(Result):

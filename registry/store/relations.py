@@ -174,7 +174,7 @@ _relation(
     ancestor_behavior text Its behavior.
     ancestor_step integer The step at which the line leaves it, if known.
     depth integer 1 for a parent.
-    certainty text The weakest on the way: inferred, then declared, then manual.
+    certainty text The weakest on the way: inferred, then declared, manual and proven.
     """,
 )
 _relation(

@@ -105,6 +105,9 @@ class EvaluationRow(TableRow):
     statement: Col[str | None] = column(default=None, compare=False)
     #: It does not count: `source` was written for the weights that these have overwritten.
     is_stale: Col[bool] = column(default=False)
+    standard_error: Col[float | None] = column(
+        default=None, public="Its standard error, where the result's file gives one."
+    )
 
 
 @table("_benchmarks")

@@ -15,7 +15,7 @@ from registry.store.tables.declare import (
     table,
 )
 
-_KINDS = ("initialized", "resumed", "copied", "adapter")
+_KINDS = ("initialized", "resumed", "copied", "adapter", "merged", "converted")
 _NOT_SELF = ("parent_run_id <> run_id", "not_self")
 
 
@@ -43,6 +43,7 @@ class ReferenceRow(TableRow):
     file_pattern: Col[str | None]
     steps: Col[str]
     remembered: Col[bool] = column(default=False, compare=False)
+    weight: Col[float | None] = NULL
 
 
 @table("_history", of_behavior(), sqlite_with_rowid=False)
@@ -72,6 +73,7 @@ class LinkRow(TableRow):
     reason: Col[str | None] = column(default=None, public="As given.")
     created_at: Col[float] = column(public="When it was set or denied.")
     actor: Col[str | None] = column(default=None, public=ACTOR)
+    weight: Col[float | None] = NULL
 
 
 @table("_search_keys", sa.Index(None, "key", "wanted"), sqlite_with_rowid=False)
@@ -89,7 +91,7 @@ class SearchKeyRow(TableRow):
     sa.Index(None, "run_id", "behavior"),
     sa.Index(None, "parent_run_id", "parent_behavior"),
     one_of("kind", *_KINDS),
-    one_of("certainty", "declared", "inferred", "manual"),
+    one_of("certainty", "declared", "inferred", "manual", "proven"),
     sa.CheckConstraint(*_NOT_SELF),
 )
 class EdgeRow(TableRow):
@@ -109,8 +111,10 @@ class EdgeRow(TableRow):
     parent_step: Col[int | None] = column(
         default=None, public="The parent's step at the fork, if known."
     )
-    kind: Col[str] = column(public="initialized, resumed, copied or adapter.")
-    certainty: Col[str] = column(public="declared by a file, inferred from evidence, or manual.")
+    kind: Col[str] = column(public="initialized, resumed, copied, adapter, merged or converted.")
+    certainty: Col[str] = column(
+        public="proven by arithmetic, manual, declared by a file, or inferred from evidence."
+    )
     evidence: Col[str] = column(public="The file that supports the edge, and how.")
     reference: Col[str | None] = column(default=None, public="What the file says, as written.")
     is_external: Col[bool] = column(
@@ -121,6 +125,9 @@ class EdgeRow(TableRow):
     )
     is_main: Col[bool] = column(
         default=False, public="The parent that totals and stitched curves follow. Once a behavior."
+    )
+    weight: Col[float | None] = column(
+        default=None, public="The parent's coefficient in a linear mix."
     )
 
 

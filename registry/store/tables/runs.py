@@ -124,6 +124,10 @@ class RunRow(TableRow):
     failure: Col[str | None] = column(
         default=None, public="Why it failed or was cancelled, in one line, with secrets masked."
     )
+    kind: Col[str] = column(
+        default="training",
+        public="training, or model for one that no training wrote, such as a merge or a cast.",
+    )
 
     @property
     def provenance(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ import { html } from "../lib/html.js";
 import { Badge, Card, Hint, TargetLink } from "./basics.js";
 import { Button, ChangeForm, Choice, TextField, useAction } from "./forms.js";
 
-const KINDS = ["initialized", "resumed", "copied", "adapter"];
+const KINDS = ["initialized", "resumed", "copied", "adapter", "merged", "converted"];
 
 export const forkText = (edge) =>
   `${edge.kind} at ${edge.parent_step == null ? "an unknown step" : show(edge.parent_step)}`;
