@@ -33,6 +33,7 @@ _MODELS_IN_FOLDERS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "adapter_model.bin",
+    ".metadata",
     "checkpoint.pt",
 )
 _HASH_COLUMNS = ("sha256", "hash", "weights_digest")

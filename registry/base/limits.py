@@ -23,6 +23,7 @@ WANDB_RECORD_BYTES = 64 * MIB
 # Checkpoints
 PICKLE_BYTES = 64 * MIB
 PICKLE_STEPS = 5_000_000  # instructions of a pickle and work on them; a tensor takes about 50
+DISTRIBUTED_STEPS = 25_000_000  # the same for a `.metadata`, where each chunk takes about 50
 ONNX_FIELDS = 1_000_000  # nodes, and the fields of initializers
 MODEL_HEADER_VALUES = 4_000_000  # in a JSON header, where a tensor takes about 8
 ZIP_EXPANSION = 200  # times its size that an archive may grow to, beyond ZIP_ALLOWANCE

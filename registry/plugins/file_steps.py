@@ -64,7 +64,7 @@ def are_epochs(numbers: list[int], reached: int | None, epochs: int) -> bool:
 
 def save_number(path: str) -> int | None:
     """Return the number in a name such as `checkpoint_2`, whatever it counts."""
-    named = _USUAL.search(stem(path).lower())
+    named = _USUAL.search(stem(path).lower().rstrip("/"))
     return int(named[1]) if named else None
 
 

@@ -13,6 +13,8 @@ _MODEL_ENDINGS = (".pt", ".ckpt", ".safetensors", ".onnx", ".pth.tar", ".pt.tar"
 _INDEX_ENDINGS = (".safetensors.index.json", ".bin.index.json")
 #: Endings that other kinds of file have too.
 _SHARED_ENDINGS = (".pth", ".bin", ".pkl", ".zip", ".tar")
+#: The index of a `torch.distributed.checkpoint`. Other tools write a file of this name too.
+DISTRIBUTED_INDEX = ".metadata"
 _LEGACY_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46"
 _MODEL_WORD = re.compile(r"model|weights|checkpoint|ckpt|policy|agent|_steps")
 _COMPANION = re.compile(
@@ -124,6 +126,8 @@ def without_component(path: str) -> str:
 
 def maybe_model(name: str) -> bool:
     """Return whether the file may be a model or the companion of one."""
+    if name == DISTRIBUTED_INDEX:
+        return True
     endings = _MODEL_ENDINGS + _INDEX_ENDINGS + _SHARED_ENDINGS
     return name.lower().endswith(endings) and not name.startswith("._") and not is_predictions(name)
 
@@ -144,8 +148,10 @@ def is_config(name: str) -> bool:
 
 
 def probe_container(stream: BinaryIO) -> str | None:
-    """Return "torch" or "sb3" if a file begins as their models do, or else None."""
+    """Return "torch", "dcp" or "sb3" if a file begins as their models do, or else None."""
     head = stream.read(1024)
+    if head.startswith(b"\x80") and b"checkpoint.metadata" in head[:96]:
+        return "dcp"
     if not head.startswith(b"PK\x03\x04"):
         return "torch" if _LEGACY_TORCH in head[:32] else None
     first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]

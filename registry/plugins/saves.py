@@ -102,10 +102,13 @@ def stated_step(model: Model) -> int | None:
 
 def read_models(files: RunFiles, paths: Iterable[str]) -> list[Model]:
     """Read the model files and their companions among `paths`. Shards come with their index."""
-    models = []
-    for path in sorted(paths, key=natural):
+    paths = sorted(paths, key=natural)
+    models, indexes = [], {_index_of(path) for path in paths if path.endswith(".distcp")}
+    for path in paths:
         name = base_name(path)
         if not layout.maybe_model(name) or _index_of(path) in files:
+            continue
+        if name == layout.DISTRIBUTED_INDEX and path not in indexes:
             continue
         model = files.model(path)
         if not model.recognised and not model.file.damaged:
@@ -115,7 +118,7 @@ def read_models(files: RunFiles, paths: Iterable[str]) -> list[Model]:
         elif _is_hollow(model):
             files.problem(path, "it holds no tensors: the weights were not saved")
             model.file = replace(model.file, damaged=True)
-        if model.file.damaged and layout.is_index(name):
+        if model.file.damaged and (layout.is_index(name) or name == layout.DISTRIBUTED_INDEX):
             model.parts = [
                 files.plain_file(each) for each in files.paths if _index_of(each) == path
             ]
@@ -170,7 +173,7 @@ def _index_of(path: str) -> str:
 def has_weights(model: Model) -> bool:
     """Return whether a model file has tensors, or is damaged or gone and should have had them."""
     file, name = model.file, base_name(model.file.path)
-    if layout.is_companion(name):
+    if layout.is_companion(name) or roles.is_resume_state(file.path):
         return False
     if file.damaged:
         return not name.lower().endswith((".zip", ".tar", ".pkl")) or layout.names_model(name)
@@ -299,6 +302,7 @@ def _add_companions(saves: list[Save], companions: list[Model]) -> None:
     for model in companions:
         path = model.file.path
         is_state = model.file.format == roles.STATE
+        is_state |= roles.is_resume_state(path)
         if not model.groups and not is_state and not layout.is_companion(base_name(path)):
             continue
         owners = places.get(place(path), {})

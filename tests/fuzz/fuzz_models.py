@@ -23,8 +23,8 @@ with atheris.instrument_imports(include=["registry"]):
 
 DATA = Path(__file__).parents[1] / "data" / "models"
 FILES = {
-    path.name: path.read_bytes()
-    for path in sorted(DATA.iterdir())
+    path.relative_to(DATA).as_posix(): path.read_bytes()
+    for path in sorted(DATA.rglob("*"))
     if path.is_file() and path.name not in ("make.py", "truth.json")
 }
 # Whole instructions, so that an edit can change a value's type and leave the pickle valid.
@@ -47,7 +47,11 @@ def members(data):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-ARCHIVES = {name: members(data) for name, data in FILES.items() if data.startswith(b"PK")}
+ARCHIVES = {
+    name: members(data)
+    for name, data in FILES.items()
+    if data.startswith(b"PK") and not name.endswith(".distcp")
+}
 
 
 def edited(data, source):
@@ -62,12 +66,6 @@ def edited(data, source):
     return bytes(data)
 
 
-def sibling(name):
-    if name not in FILES:
-        raise FileNotFoundError(name)
-    return io.BytesIO(FILES[name])
-
-
 def check(data):
     source = atheris.FuzzedDataProvider(data)
     name = source.PickValueInList(list(FILES))
@@ -77,15 +75,25 @@ def check(data):
         file = model_writer.archive({**inside, member: edited(inside[member], source)})
     else:
         file = edited(FILES[name], source)
+    files = FILES | {name: file}
+    folder = name[: name.rfind("/") + 1]
+    if name.endswith(".distcp"):
+        name = f"{folder}.metadata"
+
+    def sibling(part):
+        if folder + part not in files:
+            raise FileNotFoundError(part)
+        return io.BytesIO(files[folder + part])
+
     try:
-        model = reader.read(io.BytesIO(file), name, True, sibling)
+        model = reader.read(io.BytesIO(files[name]), name, True, sibling, {})
     except FormatError as error:
         str(error).encode()
         return
     json.dumps(model)
     if model["sketch"]:
         assert sketch.distance(model["sketch"], model["sketch"]) in (0, None)
-    quick = reader.read(io.BytesIO(file), name, False, sibling)
+    quick = reader.read(io.BytesIO(files[name]), name, False, sibling, {})
     for key in ("tensors", "groups", "values", "step", "counters"):
         assert repr(quick[key]) == repr(model[key]), key
 

@@ -157,25 +157,29 @@ def find_root(members: dict[str, ZipMember]) -> str | None:
     return None
 
 
-def read_zip(members: dict[str, ZipMember], root: str, budget: Budget) -> Contents:
-    """Read a torch or TorchScript file in the zip format."""
+def load_from_zip(members: dict[str, ZipMember], root: str, name: str, budget: Budget) -> Any:
+    """Decode the pickle `name` of a torch archive. Its tensors lie in the archive's members."""
     order = members.get(f"{root}byteorder")
     big_endian = order is not None and order.read_all(64) == b"big"
 
-    def load(name: str) -> Any:
-        def find(key: str, dtype: DType, count: int) -> Blob:
-            member = members.get(f"{root}{name}/{key}")
-            if member is None:
-                raise FormatError(f"the archive lacks the storage {name}/{key}")
-            return member
+    def find(key: str, dtype: DType, count: int) -> Blob:
+        member = members.get(f"{root}{name}/{key}")
+        if member is None:
+            raise FormatError(f"the archive lacks the storage {name}/{key}")
+        return member
 
-        data = members[f"{root}{name}.pkl"].read_all(limits.PICKLE_BYTES)
-        return _Loader(find, budget, big_endian).load(data)[0]
+    data = members[f"{root}{name}.pkl"].read_all(limits.PICKLE_BYTES)
+    return _Loader(find, budget, big_endian).load(data)[0]
 
+
+def read_zip(members: dict[str, ZipMember], root: str, budget: Budget) -> Contents:
+    """Read a torch or TorchScript file in the zip format."""
+    saved = load_from_zip(members, root, "data", budget)
     if f"{root}constants.pkl" not in members:
-        return survey("torch", load("data"), budget)
-    contents = survey("torchscript", load("data"), budget)
-    if not contents.tensors and type(constants := load("constants")) is tuple:
+        return survey("torch", saved, budget)
+    contents = survey("torchscript", saved, budget)
+    constants = () if contents.tensors else load_from_zip(members, root, "constants", budget)
+    if type(constants) is tuple:
         # Freezing a module turns its weights into constants of its code.
         for index, constant in enumerate(constants):
             if type(constant) is Tensor:

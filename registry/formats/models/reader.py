@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from registry.base import limits
 from registry.errors import FormatError
-from registry.formats.models import names, onnx, optimizers, pytorch, safetensors, sb3
+from registry.formats.models import distributed, names, onnx, optimizers, pytorch, safetensors, sb3
 from registry.formats.models.archive import read_directory
 from registry.formats.models.contents import Contents, counter_tensors, find_step, read_counters
 from registry.formats.models.fingerprint import Measure, MeasuredWeights, measure
@@ -32,6 +32,7 @@ _FORMATS_BY_ENDING = {
     ".safetensors.index.json": "safetensors",
     ".onnx": "onnx",
     ".zip": "sb3",
+    ".metadata": "dcp",
 }
 _LARGEST_TRANSPOSED = 64 * limits.MIB
 
@@ -58,6 +59,8 @@ def read(
         ):
             contents = reading.shards(source, _format_by_name(name))
             part = reading.sweep(source, {}, [])
+        elif distributed.looks_like_metadata(_head(source)):
+            return reading.data_files(source)
         else:
             contents = _open(source, name, scratch)
             part = reading.model(source, contents)
@@ -95,7 +98,7 @@ def _open(source: ModelSource, name: str, scratch: Scratch) -> Contents:
         name.endswith(".safetensors") and len(head) <= 8
     ):
         raise FormatError("the file is cut off")
-    if not any(head) and name.endswith((".pt", ".pth", ".onnx", ".safetensors")):
+    if not any(head) and name.endswith((".pt", ".pth", ".onnx", ".safetensors", ".metadata")):
         raise FormatError("the file is damaged: it starts with nothing but zeros")
     if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         raise NotAModel("the file is a pickle, but not from torch.save")
@@ -160,6 +163,18 @@ class _Reading:
             contents.tensors.clear()
         return contents
 
+    def data_files(self, index: ModelSource) -> ModelFile:
+        """Read a `torch.distributed.checkpoint` by its `.metadata`, and hash its data files."""
+        metadata = distributed.Metadata(index, _part_name)
+        files, contents = distributed.DataFiles(self._part, self._hashing), Contents("dcp")
+        with closing(files), closing(Scratch(0)) as scratch:
+            if files.add(metadata.file_names):
+                contents = metadata.contents(files, scratch)
+                steps = [s for o in contents.optimizers for s in o.steps if isinstance(s, Tensor)]
+                self._measure(files, contents.tensors, steps)
+            self._parts |= files.finish()
+            return self.result(contents, self.sweep(index, {}, []))
+
     def sweep(
         self, source: ModelSource, tensors: dict[str, Tensor], tiny: list[Tensor]
     ) -> PartFile:
@@ -167,6 +182,16 @@ class _Reading:
 
         The same pass loads the values of counters and of the tensors in `tiny`.
         """
+        self._measure(source, tensors, tiny)
+        return PartFile(size=source.size, sha256=source.sha256())
+
+    def _measure(
+        self,
+        source: ModelSource | distributed.DataFiles,
+        tensors: dict[str, Tensor],
+        tiny: list[Tensor],
+    ) -> None:
+        """Read tensors in the order in which they lie in their source. See `sweep`."""
         wanted: list[tuple[str | None, Tensor]] = [(None, tensor) for tensor in tiny]
         wanted += [(None, tensor) for _, tensor in counter_tensors(tensors)]
         budget = Budget(
@@ -189,7 +214,6 @@ class _Reading:
                 if self._exported and _was_transposed(name, tensor):
                     known[view].transposed = measure(tensor.transposed(), budget)
             self._measures[name] = known[view]
-        return PartFile(size=source.size, sha256=source.sha256())
 
     def result(self, contents: Contents, part: PartFile) -> ModelFile:
         """Assemble the `ModelFile` from the contents and from all that was measured."""
@@ -217,7 +241,7 @@ class _Reading:
         return result
 
     @contextmanager
-    def _part(self, location: str) -> Iterator[ModelSource | None]:
+    def _part(self, location: str, hashing: bool = True) -> Iterator[ModelSource | None]:
         """Open a file beside this one; None if it is a Git LFS pointer."""
         if self._sibling is None:
             raise FormatError(f"the weights are in another file, {location}, that is not at hand")
@@ -225,8 +249,9 @@ class _Reading:
             stream = self._sibling(location)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise FormatError(f"its part {location} is missing") from error
+        hashing &= self._hashing
         try:
-            with closing(stream), closing(ModelSource(stream, hashing=self._hashing)) as source:
+            with closing(stream), closing(ModelSource(stream, hashing=hashing)) as source:
                 if (pointer := _pointer(source)) is not None:
                     self._parts[location] = pointer
                     self._has_pointer = True

@@ -97,11 +97,10 @@ _LINES: dict[int, Callable[[bytes], Any]] = {
 }
 
 
-def work_budget() -> Budget:
+def work_budget(steps: int | None = None) -> Budget:
     """Make the budget that limits how much work one file's pickles may take."""
-    return Budget(
-        limits.PICKLE_STEPS, f"the pickle takes more than {limits.PICKLE_STEPS:,} steps to read"
-    )
+    steps = steps or limits.PICKLE_STEPS
+    return Budget(steps, f"the pickle takes more than {steps:,} steps to read")
 
 
 class Decoder:
