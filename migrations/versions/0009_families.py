@@ -1,4 +1,4 @@
-"""Add models that no training wrote, merges, conversions, weight samples and standard errors."""
+"""Add models that no training wrote, merges, conversions, standard errors and feed details."""
 
 import re
 from typing import Any
@@ -18,6 +18,10 @@ COLUMNS: list[tuple[str, str, Any, Any]] = [
     ("_links", "weight", sa.Double(), None),
     ("_edges", "weight", sa.Double(), None),
     ("_evaluations", "standard_error", sa.Double(), None),
+    ("_changes", "status", TEXT, None),
+    ("_changes", "checkpoint_id", INTEGER, None),
+    ("_changes", "score", sa.Double(), None),
+    ("_behaviors", "objective", TEXT, None),
 ]
 OLD_KINDS = ("initialized", "resumed", "copied", "adapter")
 OLD_CERTAINTIES = ("declared", "inferred", "manual")
@@ -110,6 +114,10 @@ def views(*, are_new: bool) -> dict[str, str]:
                 x.parent_step, x.kind, x.certainty, x.evidence, x.reference, x.is_external,
                 x.continues, x.is_main{added("x.weight")}
             FROM _edges {OF_RUN} LEFT JOIN _runs p ON p.run_id = x.parent_run_id""",
+        "changes": f"""
+            SELECT x.sequence, {RUN}, x.change, {time("x.changed_at")}, x.actor
+                {added("x.status, x.checkpoint_id, x.score")}
+            FROM _changes {OF_RUN}""",
         "ancestry": ancestry((*certainties, "proven") if are_new else certainties),
         "evaluations": f"""
             SELECT {RUN}, x.checkpoint_id, x.benchmark, x.value, x.direction, x.actor,

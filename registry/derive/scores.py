@@ -14,6 +14,7 @@ from registry.curves.metrics import find_metric, metric_key
 from registry.derive.identity import sum_up_checkpoints
 from registry.store.database import Transaction
 from registry.store.facts import Facts, by_step
+from registry.store.feed import log_status_and_best
 from registry.store.run_rows import RunRows, load_runs, save_runs
 from registry.store.tables import (
     BehaviorRow,
@@ -44,6 +45,7 @@ def update_scores(transaction: Transaction, run_ids: list[int]) -> None:
     for old, new in zip(before, after, strict=True):
         if new.differs(old):
             transaction.log_change(new.run.run_id, "updated")
+            log_status_and_best(transaction, old, new)
 
 
 def set_tasks(stored: RunRows, traits: Traits) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -33,14 +34,15 @@ class Transaction:
         self._counters[kind] += 1
         return int(self._counters[kind])
 
-    def log_change(self, run_id: int, change: str) -> None:
-        """Add an entry to the change feed."""
+    def log_change(self, run_id: int, change: str, **details: Any) -> None:
+        """Add an entry to the change feed. `details` are further columns of `ChangeRow`."""
         row = ChangeRow(
             sequence=self.new_id("change"),
             run_id=run_id,
             change=change,
             changed_at=self.now,
             actor=self.actor,
+            **details,
         )
         self._changes.append(row)
 

@@ -13,6 +13,7 @@ from registry.ingest.storing.merge.progress import sum_up_extent
 from registry.results import IngestedRun
 from registry.store import rows
 from registry.store.database import Transaction
+from registry.store.feed import log_status_and_best
 from registry.store.run_rows import RunRows, load_runs, refresh_refs, save_runs
 from registry.store.tables import (
     LABELS,
@@ -106,6 +107,7 @@ class Changes:
             if outcome not in (None, "unchanged", "forgotten"):
                 each.run.stale = Stale.NOTHING if each.run.forgotten else Stale.CHANGED
                 transaction.log_change(run_id, "updated" if outcome == "changed" else outcome)
+                log_status_and_best(transaction, self._before.get(run_id), each)
         # The scan, or another run, may have reported the same file.
         problems = [[row for each in runs for row in each[ProblemRow]] for runs in (after, before)]
         rows.delete(connection, rows.absent(*problems))

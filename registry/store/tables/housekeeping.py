@@ -30,10 +30,15 @@ class ChangeRow(TableRow):
     )
     run_id: Col[int] = column(RUN, index=True)
     change: Col[str] = column(
-        public="Such as added, updated, moved, missing, superseded, removed, lineage or alias."
+        public="Such as added, updated, status, best, moved, missing, lineage or alias."
     )
     changed_at: Col[float] = column(public="When the registry made the change.")
     actor: Col[str | None] = column(public=ACTOR)
+    status: Col[str | None] = column(default=None, public="For a status entry: the new status.")
+    checkpoint_id: Col[int | None] = column(
+        default=None, public="For a best entry: the checkpoint that became the best of its run."
+    )
+    score: Col[float | None] = column(default=None, public="For a best entry: its score then.")
 
 
 @table("_problems")

@@ -254,3 +254,5 @@ class BehaviorRow(TableRow):
     is_final_score_borrowed: Col[bool] = column(default=False)
     #: The environment or else the dataset that it trained on, where its files say.
     task: Col[str | None] = NULL
+    #: If a loss scores it, the settings that define that loss: see `base/comparable.py`.
+    objective: Col[str | None] = NULL
