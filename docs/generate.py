@@ -8,10 +8,12 @@ import click
 
 from registry import Registry
 from registry.cli import cli
+from registry.cli.common import FORMATS
 from registry.web.app import create_app
 
 _PASSAGE = re.compile(r"(<!-- generated: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _REGISTRY = Registry("never-opened.db")
+_USUAL_FORMATS = f"--format [{'|'.join(FORMATS)}]"
 _OWNERS = {"checkpoint_id": "checkpoints", "manifest_id": "manifests", "run_id": "runs"}
 
 
@@ -46,7 +48,7 @@ def _commands(command: click.Command, name: str) -> Iterator[str]:
             p.get_help_record(context) for p in command.params if isinstance(p, click.Option)
         ]
         for flag, text in filter(None, records):
-            yield f"- `{flag}`" + ("" if flag == "--format [table|json|csv]" else f": {text}")
+            yield f"- `{flag}`" + ("" if flag == _USUAL_FORMATS else f": {text}")
         yield from [""] * bool(records)
     for word, inner in getattr(command, "commands", {}).items():
         yield from _commands(inner, f"{name} {word}")

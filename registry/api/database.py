@@ -19,6 +19,7 @@ from registry.query.refs import Ref
 from registry.results import Rows, Table
 from registry.store import migrate, readonly
 from registry.store.database import Database
+from registry.store.parameters import Parameters, check_parameters, numbered
 from registry.store.relations import RELATIONS
 from registry.vault import ownership
 
@@ -33,6 +34,7 @@ class DatabaseMethods(QueryMethods):
     def sql(
         self,
         query: str,
+        parameters: Parameters = None,
         *,
         engine: Literal["database", "duckdb"] = "database",
         limit: int | None = None,
@@ -42,6 +44,7 @@ class DatabaseMethods(QueryMethods):
     ) -> Table:
         """Run one read-only SELECT. A server applies its own time limit and row cap.
 
+        `parameters` is a list with a value for each `?`, or a dict with one for each `:name`.
         Timestamps come as ISO 8601 text and JSON as text, from every engine. `warnings` says where
         SQLite misread the query. "duckdb" runs it on a snapshot in memory, of at most `memory_mb`,
         with the export's macros and `run_settings`, and no access to files. Raises `QueryError` if
@@ -50,8 +53,6 @@ class DatabaseMethods(QueryMethods):
         For SQL that others wrote, give a `timeout` in seconds, and on PostgreSQL the URL of a
         `login` that has the rights of `grants` and no more. A server has its own login.
         """
-        from registry.store import readonly
-
         if allowed := caller.current().sql_limits:  # a client can only ask for less
             limit = allowed.rows if limit is None else min(limit, allowed.rows)
             if memory_mb is None or memory_mb > allowed.memory_mb:
@@ -66,6 +67,7 @@ class DatabaseMethods(QueryMethods):
                     "--sql-login URL."
                 )
         paging.check_limit(limit)
+        check_parameters(parameters)
         if engine not in ("database", "duckdb"):
             raise InvalidInputError(f"The engine is database or duckdb, not {engine}.")
         if memory_mb is not None and not 50 <= memory_mb <= 10**7:
@@ -76,18 +78,24 @@ class DatabaseMethods(QueryMethods):
             address = readonly.restricted_login(address, login)
         query = readonly.clean_query(query)
         if engine == "database":
-            return readonly.run_query(address, self._database.schema, query, limit, timeout)
+            return readonly.run_query(
+                address, self._database.schema, query, parameters, limit, timeout
+            )
         from registry.export.query import run_in_duckdb, run_with_limits
 
+        query, bound = numbered(query, parameters, "duckdb")
         if timeout is None:
-            return run_in_duckdb(self._database, query, limit, memory_mb)
+            return run_in_duckdb(self._database, query, bound, limit, memory_mb)
         # The query never reaches the database, so the owner can take the snapshot.
-        return run_with_limits(self._database.address, query, limit, timeout, memory_mb)
+        return run_with_limits(self._database.address, query, bound, limit, timeout, memory_mb)
 
     @reads("GET /schema")
-    def schema(self) -> Rows[results.Relation]:
-        """Describe the public relations, with a comment on each and on each column."""
-        return Rows(results.Relation, RELATIONS.values())
+    def schema(self, relation: str | None = None) -> Rows[results.Relation]:
+        """Describe the public relations, or one of them, with a comment on each column."""
+        if relation not in (None, *RELATIONS):
+            names = ", ".join(RELATIONS)
+            raise InvalidInputError(f"There is no relation {relation}. There are: {names}.")
+        return Rows(results.Relation, [RELATIONS[relation]] if relation else RELATIONS.values())
 
     @reads("GET /cookbook")
     def cookbook(self) -> Rows[results.Recipe]:

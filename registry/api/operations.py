@@ -52,6 +52,13 @@ Queue: TypeAlias = Literal["read", "write", "sql", "files", "export"]
 #: Arguments that only make sense in the caller's own process.
 _LOCAL_ARGUMENTS = ("progress", "login")
 _LISTS_OF_TEXT = (Sequence[str], Sequence[str] | None)
+_REF = "A run's name or #id, RUN/BEHAVIOR, RUN@STEP, RUN@best, RUN@latest, an alias, or a path."
+#: An argument's name means the same in every operation.
+ARGUMENT_HELP = {
+    **dict.fromkeys(("ref", "refs", "other", "child", "parent"), _REF),
+    "where": "A filter on runs, such as: learning_rate < 1e-3 and status = finished.",
+    "cursor": "The `next_cursor` of the page before.",
+}
 
 
 @dataclass
@@ -100,13 +107,18 @@ class Operation:
     def run(self, registry: Any, arguments: dict[str, Any]) -> Any:
         """Run the operation with a value for each of `json_fields`, if the caller's token may."""
         caller.current().require(self.scope)
+        positional, keywords = self.split(arguments)
+        return self.function(registry, *positional, **keywords)
+
+    def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Divide a value for each of `json_fields` into positional and keyword arguments."""
         positional, keywords = [], dict(arguments)
         for each in self.parameters:
             if each.kind is each.VAR_POSITIONAL:
                 positional += keywords.pop(each.name)
             elif each.kind is each.POSITIONAL_OR_KEYWORD:
                 positional.append(keywords.pop(each.name))
-        return self.function(registry, *positional, **keywords)
+        return positional, keywords
 
     def send(self, server: Any, /, *positional: Any, **keywords: Any) -> Any:
         """Have a server run the operation, and return its result."""

@@ -1,6 +1,8 @@
 """The methods that ask about runs: listings, lineage, comparisons, findings and the report."""
 
 import os
+import time
+from collections.abc import Iterator
 
 from registry import results
 from registry.api.core import Location, RegistryBase
@@ -8,7 +10,6 @@ from registry.api.operations import in_snapshot, on_target, reads
 from registry.derive.findings import RULES
 from registry.errors import InvalidInputError
 from registry.query import annotations, settings
-from registry.query.annotations import list_changes
 from registry.query.checkpoints import (
     list_checkpoints,
     list_manifests,
@@ -29,6 +30,11 @@ from registry.results import Rows
 from registry.store.tables import KeepRow
 from registry.vault import keeps
 
+#: How often a wait for changes looks at the database.
+POLL_SECONDS = 0.2
+#: One request waits no longer than this, since proxies drop a silent one after a minute or less.
+_REQUEST_SECONDS = 25
+
 
 class QueryMethods(RegistryBase):
     runs = reads("GET /runs")(in_snapshot(list_runs))
@@ -39,13 +45,41 @@ class QueryMethods(RegistryBase):
     optimizer_groups = reads("GET /optimizer-groups")(on_target(list_optimizer_groups))
     curve = reads(on_target(load_curve))
     sparklines = reads("GET /sparklines?run_id={run_ids}")(in_snapshot(list_sparklines))
-    changes = reads(in_snapshot(list_changes))
+    _list_changes = reads(name="changes")(in_snapshot(annotations.list_changes))
+    last_change = reads(in_snapshot(annotations.last_change))
     _find_by_fingerprint = reads(in_snapshot(by_fingerprint))
     find_hash = reads("GET /hashes/{digest}")(in_snapshot(by_hash))
     similar = reads("GET /similar")(on_target(similar_runs))
     diff = reads("GET /diff")(on_target(list_differences))
     lineage = reads("GET /lineage")(on_target(list_edges))
     reclaimable = reads("GET /reclaimable?ref={refs}")(in_snapshot(list_reclaimable))
+
+    def changes(
+        self, after: int = 0, *, limit: int | None = None, wait: float = 0
+    ) -> Rows[results.Change]:
+        """List the changes with a sequence above `after`, waiting up to `wait` seconds for one.
+
+        Polling with the last sequence misses none.
+        """
+        deadline = time.monotonic() + wait
+        while True:
+            found, left = self._list_changes(after, limit=limit), deadline - time.monotonic()
+            if found or found.warnings or not left > 0:
+                return found
+            if self._server is None:
+                time.sleep(min(left, POLL_SECONDS))
+            else:
+                seconds = min(left, _REQUEST_SECONDS)
+                list(self._server.download(f"changes?after={after}&limit=1&wait={seconds:.3f}"))
+
+    def follow(self, after: int = 0) -> Iterator[results.Change]:
+        """Yield each change with a sequence above `after`, and then each new one as it is made."""
+        while True:
+            found = self.changes(after, limit=1000, wait=_REQUEST_SECONDS)
+            if found.warnings:
+                raise InvalidInputError(found.warnings[0])
+            yield from found
+            after = found[-1].sequence if found else after
 
     @reads("GET /setting-keys")
     def setting_keys(self) -> list[str]:

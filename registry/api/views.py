@@ -1,4 +1,4 @@
-"""Operations that only HTTP offers: two public ones, and the queries behind the web page.
+"""Operations that only HTTP offers: one public one, and the queries behind the web page.
 
 Routes under /page/ are for the page alone, and may change with any release.
 """
@@ -24,14 +24,6 @@ from registry.store.facts import Facts
 _MAX_RUNS_SIDE_BY_SIDE = 12
 #: Requests for one report wait for the first, in place of each making it.
 _REPORT_LOCK = threading.Lock()
-
-
-@dataclass(frozen=True)
-class ChangeFeed:
-    """Entries of the change feed. Give `last` as `after` in the next poll."""
-
-    items: list[results.Change]
-    last: int
 
 
 @dataclass(frozen=True)
@@ -70,13 +62,6 @@ def curves(
     ]
     warnings = [text for curve in found for text in curve.warnings]
     return Rows(results.Point, chain(*found), warnings=warnings)
-
-
-@view("GET /changes")
-def change_feed(registry: Registry, after: int = 0, limit: int = 1000) -> ChangeFeed:
-    """Return the changes after a sequence number, and the number to poll with next."""
-    found = registry.changes(after, limit=limit)
-    return ChangeFeed(found, last=found[-1].sequence if found else after)
 
 
 @view("GET /page/session")

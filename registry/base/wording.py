@@ -4,15 +4,24 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
 
 _LONGEST_VALUE = 28
 #: Control characters could move the cursor, and the others reorder what follows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+#: What Markdown would take for markup. An underscore inside a word is not.
+_MARKUP = re.compile(r"[\\`*\[\]<|~$&#]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)\.(?= )")
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that text cannot move the cursor or reorder a line."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def markdown_text(text: str) -> str:
+    """Escape text so that Markdown shows it as it is."""
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 def mermaid_label(text: str) -> str:
@@ -29,6 +38,28 @@ def number(value: float, digits: int = 6) -> str:
     """Format a number to `digits` significant digits, but a large one in full."""
     rounded = f"{value:.{digits}g}"
     return f"{value:.0f}" if "e+" in rounded and abs(value) < 1e15 else rounded
+
+
+def format_value(value: Any) -> str:
+    """Format any value as one line of text for a table."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return number(value)
+    if isinstance(value, datetime):
+        return value.strftime("%Y-%m-%d %H:%M:%SZ")
+    if isinstance(value, list | tuple):
+        return ", ".join(map(format_value, value))
+    if hasattr(value, "__dataclass_fields__"):
+        return format_value(vars(value))
+    if isinstance(value, dict):
+        if value.keys() == {"section", "key", "before", "after"}:
+            sides = (format_value(value[side]) or "none" for side in ("before", "after"))
+            return f"{format_value(value['key'])}: {' -> '.join(sides)}"
+        return " ".join(f"{format_value(key)}={format_value(item)}" for key, item in value.items())
+    return printable(str(value))
 
 
 def size(count: float) -> str:

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+from itertools import pairwise, takewhile
 
 import click
 
@@ -52,23 +53,37 @@ def main() -> None:
     try:
         sys.exit(cli.main(prog_name="registry", standalone_mode=False, windows_expand_args=False))
     except click.Abort:
-        _fail("Interrupted.", 130)
+        _fail(RegistryError("Interrupted."), 130, "Interrupted.")
     except click.ClickException as error:
         shown = io.StringIO()
         error.show(shown)
-        _fail(shown.getvalue().rstrip(), error.exit_code)
+        kind = InvalidInputError if isinstance(error, click.UsageError) else RegistryError
+        _fail(kind(error.format_message()), error.exit_code, shown.getvalue().rstrip())
     except RegistryError as error:
-        _fail(f"Error: {error}", 2 if isinstance(error, InvalidInputError) else 1)
+        _fail(error, 2 if isinstance(error, InvalidInputError) else 1)
     except OSError as error:
-        _fail(f"Error: {error}", 1)
+        _fail(RegistryError(str(error)), 1)
     finally:
         gc.freeze()  # so that leaving does not wait for a last collection
 
 
-def _fail(message: str, status: int) -> None:
-    """Print an error on standard error, without passwords, and exit."""
+def _fail(error: RegistryError, status: int, text: str | None = None) -> None:
+    """Print an error on standard error, without passwords, and exit. `text` words it for people."""
+    import json
+
     from registry.base.masking import without_url_passwords
 
-    for line in without_url_passwords(message).split("\n"):
-        click.echo(printable(line), err=True)
+    if _asks_for_json(sys.argv[1:]):
+        details = error.details() | {"message": without_url_passwords(str(error))}
+        click.echo(json.dumps({"error": details}), err=True)
+    else:
+        for line in without_url_passwords(text or f"Error: {error}").split("\n"):
+            click.echo(printable(line), err=True)
     sys.exit(status)
+
+
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Return whether a command line asks for JSON. It may be one that click could not parse."""
+    options = list(takewhile(lambda word: word != "--", arguments))
+    is_named = "--format=json" in options or ("--format", "json") in pairwise(options)
+    return is_named or "--follow" in options

@@ -7,6 +7,7 @@ import click
 from registry.base.wording import counted
 from registry.cli.common import format_option, open_registry
 from registry.cli.output import remark, say, show_row, show_rows
+from registry.errors import import_optional
 
 
 @click.command()
@@ -54,6 +55,15 @@ def serve(**options: Any) -> None:
     from registry.web.app import serve
 
     serve(open_registry(), announce=remark, **options)
+
+
+@click.command()
+def mcp() -> None:
+    """Serve the read-only operations to a coding assistant, over standard input and output."""
+    import_optional("mcp", extra="mcp")
+    from registry.web.mcp_server import serve
+
+    serve(open_registry())
 
 
 @click.group()
@@ -136,4 +146,4 @@ def revoke(name: str) -> None:
     remark(f"Revoked {name}.")
 
 
-COMMANDS = [export, serve, db, token]
+COMMANDS = [export, serve, mcp, db, token]

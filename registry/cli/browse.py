@@ -1,6 +1,7 @@
-"""Commands that list and show what is stored: runs, checkpoints, show, curve, sql and schema."""
+"""Commands that show what is stored: runs, checkpoints, curves, SQL and the change feed."""
 
 import sys
+from itertools import islice
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ from registry.cli.output import (
     say,
     show_cells,
     show_json,
+    show_json_line,
     show_row,
     show_rows,
     show_table,
@@ -57,7 +59,7 @@ def runs(form: str, columns: tuple[str, ...], **options: Any) -> None:
     """List runs, one a row."""
     from registry.cli.run_tables import columns_in_sort, ranking_field, show_scored
 
-    registry = open_registry()
+    registry = open_registry(remarks=False)
     found = registry.runs(columns=columns, **options)
     names = "ref framework behavior status presence steps is_short steady_score best_score"
     names += " best_step final_score parent_run findings tags is_empty"
@@ -96,6 +98,8 @@ def checkpoints(ref: str | None, form: str, **options: Any) -> None:
     found = registry.checkpoints(ref, **options)
     names = "ref score score_name steady_score above_final is_short is_best is_final is_stray"
     names += " is_resumable is_kept size"
+    if any("@#" in each.ref for each in found):  # such a REF does not say which one it is
+        names = names.replace("ref", "ref epoch file", 1)
     is_plain_best = options["best"] and options["on_disk"] is None and not options["where"]
     empty = "No checkpoint is best: scores are equal or unknown." if is_plain_best else ""
     always = [
@@ -185,11 +189,7 @@ def sql(query: str, form: str, **options: Any) -> None:
 @format_option
 def schema(relation: str | None, form: str) -> None:
     """Describe the public relations, or one of them."""
-    relations = open_registry().schema()
-    chosen = [each for each in relations if relation in (None, each.name)]
-    if not chosen:
-        names = ", ".join(each.name for each in relations)
-        raise click.UsageError(f"There is no relation {relation}. There are: {names}.")
+    chosen = open_registry().schema(relation)
     if form != "table":
         rows = [(r.name, c.name, c.type, c.comment, r.comment) for r in chosen for c in r.columns]
         show_cells(("relation", "column", "type", "comment", "relation_comment"), rows, form)
@@ -202,4 +202,22 @@ def schema(relation: str | None, form: str) -> None:
         say()
 
 
-COMMANDS = [runs, checkpoints, show, curve, sql, schema]
+@click.command()
+@click.option("--after", type=click.IntRange(min=0), default=0, help="Only later sequences.")
+@click.option("--follow", is_flag=True, help="Keep printing new ones, as JSON Lines, until Ctrl-C.")
+@limit_option
+@format_option
+def changes(after: int, follow: bool, limit: int | None, form: str) -> None:
+    """Print the change feed: new runs, new best checkpoints, changes of status and more."""
+    if follow and form not in ("table", "json"):
+        raise click.UsageError(f"--follow prints JSON Lines, and not {form}.")
+    registry = open_registry()
+    if follow:
+        for change in islice(registry.follow(after), limit):
+            show_json_line(change)
+    else:
+        names = "sequence changed_at change ref status score score_name failure actor"
+        show_rows(registry.changes(after, limit=limit), form, names, empty="No changes.")
+
+
+COMMANDS = [runs, checkpoints, show, curve, sql, schema, changes]

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from registry.cli.output import remark
+from registry.cli.output import remark, warn
 
 if TYPE_CHECKING:
     from registry.api import Registry
     from registry.results import Run
 
-FORMATS = ["table", "json", "csv"]
+FORMATS = ["table", "json", "csv", "markdown", "latex"]
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _MOVING_SELECTOR = re.compile(r"@(best|steady|latest)\Z|@best:")
 
@@ -41,7 +41,7 @@ def open_registry(*, remarks: bool = True) -> "Registry":
     """Open the registry that --db names, and close it when the command ends.
 
     With `remarks`, first print any caveat about the command's REFs, such as that `@best` means the
-    second-best checkpoint because the best is gone.
+    second-best checkpoint because the best is gone, and about a `--where` that looks mistyped.
     """
     from registry.api import Registry
 
@@ -51,6 +51,8 @@ def open_registry(*, remarks: bool = True) -> "Registry":
         for ref in map(context.params.get, ("ref", "other", "parent")):
             if isinstance(ref, str) and _MOVING_SELECTOR.search(ref):
                 remark(registry.resolve(ref).remark)
+        if where := context.params.get("where"):
+            warn(registry.runs(where=where, sort="run_id", limit=1).warnings)
     return registry
 
 

@@ -158,7 +158,8 @@ def leaderboard(benchmark: str | None, form: str, **options: Any) -> None:
         raise click.UsageError("These options need a BENCHMARK.")
     registry = open_registry()
     if benchmark is None:
-        show_rows(registry.benchmarks(), form, empty="No results yet. `registry score` adds one.")
+        empty = "No results yet. `registry score REF BENCHMARK VALUE` adds one."
+        show_rows(registry.benchmarks(), form, empty=empty)
         return
     found = registry.leaderboard(benchmark, **options)
     if options["missing"]:

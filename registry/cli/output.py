@@ -1,19 +1,18 @@
-"""Prints messages, tables, JSON and CSV. Users' text is never run as escape codes or formulas.
+"""Prints messages and rows. Users' text is never run as escape codes or formulas.
 
 `--help` loads this module, so whatever is slow to import is imported where it is used.
 """
 
 import io
-import math
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from registry.base.wording import duration, number, printable, size
+from registry.base.wording import duration, printable, size
+from registry.base.wording import format_value as format_value
 
 if TYPE_CHECKING:
     from registry.cli.layout import TextColumn
@@ -78,10 +77,10 @@ def show_rows(
     empty: str = "",
     requested: Collection[str] = (),
 ) -> None:
-    """Print rows as a table, JSON or CSV, and their warnings on standard error.
+    """Print rows in one of the formats, and their warnings on standard error.
 
-    JSON and CSV have every field. A table has those of `columns` that hold a value, and then those
-    in `always`. `empty` is the message for no rows. See `show_table` for the other arguments.
+    JSON and CSV have every field. The others have those of `columns` that hold a value, and then
+    those in `always`. `empty` is the message for no rows. See `show_table` for the other arguments.
     """
     table = rows.table()
     if form == "json":
@@ -98,7 +97,7 @@ def show_rows(
         positions = [table.columns.index(name) for name in names]
         cells = [[row[at] for at in positions] for row in table.rows]
         droppable = [name for name in optional.split() if name not in always]
-        show_table(names, cells, requested=requested, optional=droppable)
+        show_table(names, cells, requested=requested, optional=droppable, form=form)
     if not table.rows:
         remark(empty)
     warn(table.warnings)
@@ -130,8 +129,9 @@ def show_table(
     *,
     requested: Collection[str] = (),
     optional: Sequence[str] = (),
+    form: str = "table",
 ) -> None:
-    """Print a table that fits the terminal.
+    """Print a table that fits the terminal, or one in Markdown or LaTeX.
 
     A column named size, bytes, hours, x_bytes or x_hours gets units, unless it is in `requested`: a
     user named those, and may mean something else. Columns in `optional` may be left out.
@@ -142,6 +142,11 @@ def show_table(
         _format_column(name, [row[at] for row in rows], is_requested=name in requested)
         for at, name in enumerate(names)
     ]
+    if form != "table":
+        from registry.cli.documents import as_document
+
+        write_data(as_document(columns, form))
+        return
     width = line_width()
     head, body = lay_out(columns, width and width - len(indent), optional)
     click.secho("\n".join(indent + line for line in head), bold=True)
@@ -162,65 +167,42 @@ def _format_column(name: str, values: list[Any], *, is_requested: bool) -> "Text
     return TextColumn(printable(name), cells, is_number, is_requested)
 
 
-def format_value(value: Any) -> str:
-    """Format any value as one line of text for a table."""
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return number(value)
-    if isinstance(value, datetime):
-        return value.strftime("%Y-%m-%d %H:%M:%SZ")
-    if isinstance(value, list | tuple):
-        return ", ".join(map(format_value, value))
-    if hasattr(value, "__dataclass_fields__"):
-        return format_value(vars(value))
-    if isinstance(value, dict):
-        if value.keys() == {"section", "key", "before", "after"}:
-            sides = (format_value(value[side]) or "none" for side in ("before", "after"))
-            return f"{format_value(value['key'])}: {' -> '.join(sides)}"
-        return " ".join(f"{format_value(key)}={format_value(item)}" for key, item in value.items())
-    return printable(str(value))
-
-
-def _to_json_types(value: Any) -> Any:
-    """Convert a result to plain lists, dicts and text. NaN and infinity become None."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, datetime):
-        return value.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
-    if isinstance(value, list | tuple):
-        return [_to_json_types(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _to_json_types(item) for key, item in value.items()}
-    return _to_json_types(vars(value)) if hasattr(value, "__dataclass_fields__") else value
-
-
 def show_json(value: Any) -> None:
     """Print a value as JSON. A list gets one item per line."""
     import json
 
-    plain = _to_json_types(value)
+    from registry.results import to_json_types
+
+    plain = to_json_types(value)
     if isinstance(plain, list):
         write_data("[" + ",\n ".join(json.dumps(item) for item in plain) + "]\n")
     else:
         write_data(json.dumps(plain, indent=2) + "\n")
 
 
+def show_json_line(value: Any) -> None:
+    """Print a value as one line of JSON, at once."""
+    import json
+
+    from registry.results import to_json_types
+
+    write_data(json.dumps(to_json_types(value)) + "\n")
+
+
 def _show_csv(table: "Table") -> None:
     import csv
+
+    from registry.results import to_json_types
 
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_csv_cell, table.columns))
-    writer.writerows(map(_csv_cell, row) for row in table.rows)
+    writer.writerows(map(_csv_cell, row) for row in to_json_types(table.rows))
     write_data(text.getvalue())
 
 
 def _csv_cell(value: Any) -> Any:
     """Format a value for CSV. Text that a spreadsheet would run as a formula is quoted."""
-    value = _to_json_types(value)
     if isinstance(value, list | dict | bool):
         import json
 

@@ -7,9 +7,9 @@ from itertools import groupby, pairwise
 
 import click
 
-from registry.base.wording import printable
+from registry.base.wording import format_value, printable
 from registry.cli.layout import line_width, wrap
-from registry.cli.output import format_value, say
+from registry.cli.output import say
 from registry.results import Point
 
 _ROWS = 16

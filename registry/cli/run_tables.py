@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from registry.base.comparable import Scale
+from registry.base.wording import format_value
 from registry.cli.output import (
     PrefixedNumber,
-    format_value,
     remark,
     say,
     show_rows,
@@ -148,13 +148,14 @@ def show_details(found: Details) -> None:
             for at, c in enumerate(saved)
             if at >= len(saved) - _MOST_CHECKPOINTS or c.is_best or (c.behavior, c.step) in steady
         ]
+        which = "step epoch file" if any("@#" in c.ref for c in shown) else "step"
         title = "Checkpoints"
         if len(shown) < len(saved):
             title += f" ({len(shown)} of {len(saved)})"
         _show_section(
             title,
             list(map(_with_marks, shown)),
-            "behavior step score steady_score is_best is_final is_stray on_disk is_kept size",
+            f"behavior {which} score steady_score is_best is_final is_stray on_disk is_kept size",
         )
         if text := _mark_legend([*scored, *shown]):
             say(f"  {text}")

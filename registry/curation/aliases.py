@@ -16,6 +16,7 @@ from registry.errors import ConflictError, InvalidInputError, NotFoundError, Vau
 from registry.plugins import roles
 from registry.query import checkpoints
 from registry.query.refs import Ref, Target, current_alias, find, resolve
+from registry.query.selection import example_ref
 from registry.query.to_result import to_result
 from registry.results import Package, Protection, Rows
 from registry.store import rows
@@ -50,7 +51,8 @@ def plan_move(name: str, target: Target, expect: Ref | None, if_unset: bool) -> 
     if checkpoint_id_of(target) is not None:
         ref += f"@#{checkpoint_id_of(target)}"
     elif rule is not None:
-        raise _protected_error(name, f"It takes one checkpoint, such as {target.ref}@best.")
+        example = example_ref(target.behaviors)
+        raise _protected_error(name, f"It takes one checkpoint, such as {example}.")
     faults = _target_faults(target, rule.required if rule else ())
     if rule is not None and faults:
         raise _protected_error(name, " ".join(faults))

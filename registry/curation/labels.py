@@ -3,6 +3,7 @@
 from registry.errors import InvalidInputError, NotFoundError
 from registry.query.annotations import tags_or_notes
 from registry.query.refs import Ref, Target, find
+from registry.query.selection import example_ref
 from registry.results import Annotation, Rows
 from registry.store import rows, values
 from registry.store.database import Transaction
@@ -15,9 +16,10 @@ _LONGEST_NOTE = 100_000
 def checkpoint_id_of(target: Target) -> int | None:
     """Return the checkpoint that a label goes on, or None for a whole run."""
     if target.checkpoint is None and target.ref != target.run.ref:
-        raise InvalidInputError(
-            f"{target.ref} is one behavior. Give the run, or a checkpoint: {target.ref}@best."
-        )
+        advice = f"Give the run, {target.run.ref}"
+        if target.behavior.checkpoints:
+            advice += f", or a checkpoint such as {example_ref(target.behaviors)}"
+        raise InvalidInputError(f"{target.ref} is one behavior. {advice}.")
     return target.checkpoint.checkpoint_id if target.checkpoint else None
 
 

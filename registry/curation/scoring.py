@@ -13,6 +13,7 @@ from registry.errors import ConflictError, InvalidInputError, NotFoundError, Reg
 from registry.query import benchmarks, lookup
 from registry.query.evaluations import list_evaluations
 from registry.query.refs import Ref, Target, ref_text, resolve
+from registry.query.selection import example_ref
 from registry.results import Benchmark, Evaluation, Score
 from registry.store import rows, values
 from registry.store.database import Transaction
@@ -128,11 +129,8 @@ def _single_checkpoint(target: Target) -> Target:
         return target
     if len(saved) == 1:
         return Target(target.facts, target.run_id, saved[0].behavior, saved[0])
-    if not saved:
-        raise NotFoundError(f"{target.ref} has no checkpoint on record.")
-    raise InvalidInputError(
-        f"{target.ref} is a whole run. Give one checkpoint, such as {target.ref}@best."
-    )
+    example = example_ref(target.behaviors)
+    raise InvalidInputError(f"{target.ref} is a whole run. Give one checkpoint, such as {example}.")
 
 
 def record_direction(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -37,18 +38,20 @@ _UNKNOWN_TABLE = re.compile(r"Table with name (\w+) does not exist")
 _END = re.compile(r";(?:[\s;]|--[^\n]*+)*+\Z")
 
 
-def run_in_duckdb(database: Database, sql: str, limit: int | None, memory_mb: int | None) -> Table:
-    """Run one read-only query in DuckDB, on a snapshot of the registry."""
+def run_in_duckdb(
+    database: Database, sql: str, bound: list[Any], limit: int | None, memory_mb: int | None
+) -> Table:
+    """Run one read-only query in DuckDB, on a snapshot. `bound` has the values of $1, $2..."""
     with closing(_sandboxed_duckdb(memory_mb)) as duck:
         try:
             _check_is_query(duck, sql)
             with database.read() as connection:
-                copied = _copy_needed(duck, sql, Snapshot(connection, None, None))
+                copied = _copy_needed(duck, sql, bound, Snapshot(connection, None, None))
             # The query reads none of the others, but it may list them.
             for name in RELATIONS.keys() - copied:
                 create_table(duck, RELATIONS[name], "JSON")
             duck.execute("BEGIN TRANSACTION READ ONLY")
-            duck.execute(sql)
+            duck.execute(sql, bound)
             names = [column[0] for column in duck.description or ()]
             rows = duck.fetchall() if limit is None else duck.fetchmany(limit + 1)
         except (duckdb.OutOfMemoryException, MemoryError):
@@ -105,7 +108,9 @@ def _check_is_query(duck: DuckDBPyConnection, sql: str) -> None:
         raise QueryError(readonly.ONLY_READS) from None
 
 
-def _copy_needed(duck: DuckDBPyConnection, sql: str, snapshot: Snapshot) -> set[str]:
+def _copy_needed(
+    duck: DuckDBPyConnection, sql: str, bound: list[Any], snapshot: Snapshot
+) -> set[str]:
     """Copy in the relations that the query reads, and return their names.
 
     DuckDB names each table that it misses, also behind a macro, before it runs anything.
@@ -127,7 +132,7 @@ def _copy_needed(duck: DuckDBPyConnection, sql: str, snapshot: Snapshot) -> set[
     while True:
         duck.execute("BEGIN TRANSACTION READ ONLY")
         try:
-            duck.sql(sql)
+            duck.sql(sql, params=bound or None)
             return copied
         except duckdb.Error as error:
             missed = found[1].lower() if (found := _UNKNOWN_TABLE.search(str(error))) else None
@@ -139,7 +144,12 @@ def _copy_needed(duck: DuckDBPyConnection, sql: str, snapshot: Snapshot) -> set[
 
 
 def run_with_limits(
-    address: Address, sql: str, limit: int | None, seconds: float, memory_mb: int | None
+    address: Address,
+    sql: str,
+    bound: list[Any],
+    limit: int | None,
+    seconds: float,
+    memory_mb: int | None,
 ) -> Table:
     """Run a query in a child process that is stopped after `seconds`.
 
@@ -153,7 +163,7 @@ def run_with_limits(
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=pickle.dumps((place, sql, limit, seconds, memory_mb)),
+            input=pickle.dumps((place, sql, bound, limit, seconds, memory_mb)),
             capture_output=True,
             env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
             timeout=seconds + _START_SECONDS,
@@ -175,7 +185,7 @@ def run_with_limits(
 
 
 def _run_in_this_process(
-    place: str, sql: str, limit: int | None, seconds: float, memory_mb: int | None
+    place: str, sql: str, bound: list[Any], limit: int | None, seconds: float, memory_mb: int | None
 ) -> str:
     """Apply the limits to this process, run the query, and return the answer as JSON."""
     if memory_mb is not None and sys.platform == "linux":
@@ -189,7 +199,7 @@ def _run_in_this_process(
         # Unlike a timer in Python, this ends the process whatever it is doing.
         faulthandler.dump_traceback_later(seconds, exit=True)
         try:
-            text = json.dumps(vars(run_in_duckdb(database, sql, limit, memory_mb)))
+            text = json.dumps(vars(run_in_duckdb(database, sql, bound, limit, memory_mb)))
         except MemoryError:
             raise _out_of_memory(memory_mb) from None
         faulthandler.cancel_dump_traceback_later()

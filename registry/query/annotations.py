@@ -12,7 +12,7 @@ from registry.query.refs import Ref, Target, find
 from registry.query.runs import SEVERITIES, filter_condition
 from registry.query.to_result import to_result
 from registry.results import Alias, AliasEvent, Annotation, Change, Finding, Rows
-from registry.store import rows, values
+from registry.store import rows
 from registry.store.facts import Facts
 from registry.store.tables import (
     AliasEventRow,
@@ -152,11 +152,15 @@ def findings(
     return Rows(Finding, [Finding(**dict(zip(fields, row, strict=True))) for row in found], more)
 
 
+def last_change(connection: sa.Connection) -> int:
+    """Return the sequence of the feed's latest entry, or 0. Follow from it to skip the past."""
+    return connection.scalar(sa.select(sa.func.max(ChangeRow.sequence))) or 0
+
+
 def change_marker(connection: sa.Connection) -> tuple[int | None, ...]:
     """Return a value that changes whenever a run or the number of unread files does."""
-    last = sa.select(sa.func.max(ChangeRow.sequence))
     unread = sa.select(sa.func.count()).select_from(ProblemRow.table)
-    return connection.scalar(last), connection.scalar(unread)
+    return last_change(connection), connection.scalar(unread)
 
 
 def list_changes(
@@ -164,14 +168,24 @@ def list_changes(
 ) -> Rows[Change]:
     """List the changes with a sequence above `after`. Polling with the last misses none."""
     paging.check_limit(limit)
-    found = connection.execute(
-        sa.select(ChangeRow.table, RunRow.name.label("run"))
-        .join(RunRow.table)
-        .where(ChangeRow.sequence > max(0, min(after, 2**63 - 1)))
-        .order_by(ChangeRow.sequence)
-        .limit(limit)
-    )
-    return Rows(
+    if after > (last := last_change(connection)):
+        warning = f"The feed ends at {last}, so {after} may be a sequence of another registry."
+        return Rows(Change, warnings=[warning])
+    query = sa.select(ChangeRow.table).where(ChangeRow.sequence > max(0, after))
+    query = query.order_by(ChangeRow.sequence).limit(limit)
+    found = rows.as_rows(ChangeRow, connection.execute(query))
+    facts = Facts(connection, {row.run_id for row in found})
+    return Rows(Change, (_describe_change(facts, row) for row in found))
+
+
+def _describe_change(facts: Facts, row: ChangeRow) -> Change:
+    """Build the public `Change`, with the names that its run and its checkpoint have now."""
+    run, best = facts.run(row.run_id), facts.checkpoint(row.run_id, row.checkpoint_id)
+    return to_result(
         Change,
-        [Change(**row._asdict() | {"changed_at": values.moment(row.changed_at)}) for row in found],
+        row,
+        run=run.name,
+        ref=selection.checkpoint_ref(facts, best) if best else run.ref,
+        failure=run.failure if row.status == "failed" else None,
+        score_name=best.score_name if best else None,
     )

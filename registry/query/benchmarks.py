@@ -1,6 +1,7 @@
 """Looks up benchmarks and their directions, and builds SQL for a checkpoint's current result."""
 
 import difflib
+import shlex
 from collections import defaultdict
 from typing import Any
 
@@ -96,7 +97,7 @@ def find(connection: sa.Connection, name: str) -> Benchmark:
         return found
     known = [each.benchmark for each in list_benchmarks(connection)]
     close = difflib.get_close_matches(name[:400], known, 3) or known[:10]
-    hint = f"Try {', '.join(close)}." if close else "`registry score` records one."
+    hint = f"Try {', '.join(close)}." if close else "`registry score REF BENCHMARK VALUE` adds one."
     raise NotFoundError(f"No checkpoint has a result on '{name}'. {hint}", close)
 
 
@@ -105,6 +106,6 @@ def direction(connection: sa.Connection, name: str) -> str:
     if way := find(connection, name).direction:
         return way
     raise InvalidInputError(
-        f"Nothing says whether a higher {name} is better. Record one result with "
-        "`registry score`, or sort by it with `registry checkpoints --sort`."
+        f"Nothing says whether a higher {name} is better. Say so with `registry score --benchmark "
+        f"{shlex.quote(name)} --higher-is-better`, or with --lower-is-better."
     )

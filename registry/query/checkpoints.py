@@ -131,6 +131,7 @@ def describe(
         is_damaged=any(file.damaged and file.on_disk for file in files),
         size=sum(file.size or 0 for file in files if file.on_disk),
         location=locations.join(behavior.run.folder, main.path) if main else None,
+        file=main.path if main else None,
         score_curve=behavior.summary.score_curve,
         score_key=behavior.summary.score_key,
         task=behavior.task,

@@ -1,6 +1,7 @@
 """Loads one metric across launches and back through parents: in full, for a chart, or tiny."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -277,7 +278,8 @@ def _why_not_followed(child: StoredBehavior, edge: EdgeRow, line: set[StoredBeha
     if parent in line:
         return f"{parent.run.ref} is a parent of {ref} too, and is in the curve only once."
     cause = (
-        f"the step at which {ref} forked from it is unknown. `registry link --step` sets it"
+        f"the step at which {ref} forked from it is unknown. "
+        f"`registry link {shlex.join([child.ref, parent.ref])} --step STEP` sets it"
         if edge.is_main
         else f"the curve follows the main parent of {ref}"
     )

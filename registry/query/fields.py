@@ -34,6 +34,7 @@ from registry.store.tables import (
     SeriesRow,
     TagRow,
 )
+from registry.store.tables.runs import PRESENCES, STATUSES
 
 Expression = sa.ColumnElement[Any]
 RUNS = RunRow.table.outerjoin(BehaviorRow.table)
@@ -52,6 +53,8 @@ class Field:
     of_run: Test | None = None
     #: Where a run lacks the setting, its optimizer groups may have it.
     groups: GroupSetting | None = None
+    #: All the values that it can have, if they are fixed.
+    choices: tuple[str, ...] = ()
 
     @property
     def forms(self) -> list[Expression]:
@@ -106,7 +109,7 @@ _NUMBERS = {
 }
 _TEXTS = {
     **{n: RunRow.table.c[n] for n in ("name", "ref", "project", "location", "framework")},
-    **{n: RunRow.table.c[n] for n in ("status", "failure", "presence")},
+    "failure": RunRow.failure,
     **{n: BehaviorRow.table.c[n] for n in ("trainer", "score_name", "score_curve")},
     "run": RunRow.name,
     "behavior": sa.func.nullif(BehaviorRow.behavior, "", type_=SafeText),
@@ -116,6 +119,8 @@ _TEXTS = {
 BUILT_IN = {
     **{name: Field(number=value) for name, value in _NUMBERS.items()},
     **{name: Field(text=value) for name, value in _TEXTS.items()},
+    "status": Field(text=RunRow.status, choices=STATUSES),
+    "presence": Field(text=RunRow.presence, choices=PRESENCES),
     "started_at": Field(number=RunRow.started_at, is_time=True),
     "ended_at": Field(number=RunRow.ended_at, is_time=True),
     "is_empty": Field(text=sa.case((RunRow.is_empty, "true"), else_="false"), is_flag=True),
@@ -129,9 +134,11 @@ BUILT_IN = {
 #: If a run has a setting with one of these names, that takes precedence over the column.
 PROVENANCE_COLUMNS: dict[str, Expression] = {
     **{name: RunRow.table.c[name] for name in PROVENANCE},
+    "kind": RunRow.kind,
     "host": sa.func.nullif(RunRow.host, "", type_=SafeText),
 }
-_AGGREGATE = re.compile(r"(max|min|last)\(\s*(.*?)\s*\)", re.IGNORECASE | re.DOTALL)
+_KINDS = ("training", "model")
+AGGREGATE = re.compile(r"(max|min|last)\(\s*(.*?)\s*\)", re.IGNORECASE | re.DOTALL)
 
 _RATE_SYNONYMS = {"learning_rate": "lr", "lr": "learning_rate"}
 _REWARD = "reward"
@@ -152,11 +159,18 @@ class Fields:
             self._found[name] = self._find(name)
         return self._found[name]
 
+    def texts(self, field: Field) -> list[str]:
+        """List the distinct texts that a field has among all runs."""
+        assert field.text is not None
+        query = sa.select(field.text).distinct().where(~RunRow.forgotten)
+        query = query.select_from(RUNS) if field.of_run is None else query.where(field.of_run)
+        return sorted(filter(None, self._connection.scalars(query)))
+
     def _find(self, name: str) -> Field:
         """Look a name up as a column, a metric, a setting or a benchmark, in that order."""
         if name in BUILT_IN:
             return BUILT_IN[name]
-        if aggregate := _AGGREGATE.fullmatch(name):
+        if aggregate := AGGREGATE.fullmatch(name):
             return self._metric(aggregate[1].lower(), aggregate[2].strip("\"'"))
         is_setting = name in PROVENANCE_COLUMNS or self._keys_ending(name.removeprefix("params."))
         if not is_setting and (result := self._benchmark(name)):
@@ -165,7 +179,9 @@ class Fields:
             return self._setting(name.removeprefix("params."))
         if name not in PROVENANCE_COLUMNS:
             return self._setting_or_groups(name)
-        setting = self._setting(name) if self._keys_ending(name) else Field(text=sa.null())
+        if not self._keys_ending(name):
+            return Field(text=PROVENANCE_COLUMNS[name], choices=_KINDS if name == "kind" else ())
+        setting = self._setting(name)
         return Field(setting.number, sa.func.coalesce(setting.text, PROVENANCE_COLUMNS[name]))
 
     def _setting_or_groups(self, name: str) -> Field:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -130,7 +131,8 @@ def _resolve_name_or_path(facts: Facts, text: str) -> Target:
         behavior = checkpoint.behavior if checkpoint else None
         return Target(facts, alias.run_id, behavior, checkpoint, alias=alias)
     if not namesakes and rows.first(connection, RunRow, IS_FORGOTTEN, RunRow.name == text):
-        raise NotFoundError(f"{text} was forgotten. `registry forget --undo` brings it back.")
+        undo = f"registry forget --undo {shlex.quote(text)}"
+        raise NotFoundError(f"{text} was forgotten. `{undo}` brings it back.")
     if found := namesakes or _best_name_matches(connection, text):
         return Target(facts, _only_run(text, found).run_id)
     target = _by_path(facts, text) or _by_behavior(facts, text)

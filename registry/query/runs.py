@@ -17,7 +17,7 @@ from registry.query.fields import BUILT_IN, PROVENANCE_COLUMNS, RUNS, Expression
 from registry.query.paging import Key
 from registry.query.poor_runs import UsualLengths
 from registry.query.refs import Ref, find
-from registry.query.where import condition, contains
+from registry.query.where import condition, contains, unknown_values
 from registry.results import Rows, Run, Severity, Value
 from registry.store.facts import StoredBehavior, each_behavior
 from registry.store.rows import Test, among
@@ -87,7 +87,10 @@ def list_runs(
     found, more = paging.page(connection, query, keys, order=sort, limit=limit, cursor=cursor)
     runs = describe_runs(connection, found, columns)
     names = [name.removeprefix("-") for name in split_names(sort)] + split_names(columns)
-    return Rows(Run, runs, more, _unequal_group_warnings(connection, fields, names, runs))
+    warnings = list(_unequal_group_warnings(connection, fields, names, runs))
+    if where and where.strip() and not runs:
+        warnings += unknown_values(fields, where)
+    return Rows(Run, runs, more, warnings)
 
 
 def runs_query(
@@ -162,7 +165,7 @@ def _unequal_group_warnings(
             one = f"{groups.group}#1" if groups.group else "GROUP"
             yield (
                 f"{name} is the lowest of optimizer groups that differ, in {list_some(refs)}. "
-                f"For one group, ask for {one}.{groups.key}; `registry show` lists them."
+                f"For one group, ask for {one}.{groups.key}; `registry show RUN` lists them."
             )
 
 

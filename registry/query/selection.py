@@ -28,6 +28,19 @@ def checkpoint_ref(facts: Facts, checkpoint: CheckpointRow) -> str:
     return f"{behavior.ref}@{checkpoint.step}"
 
 
+def example_ref(behaviors: Sequence[StoredBehavior]) -> str:
+    """Return a REF of one checkpoint, to advise: `RUN@best`, or the last if none is best.
+
+    Raises `NotFoundError` if these behaviors of a run have no checkpoint.
+    """
+    for behavior in behaviors:
+        if behavior.best:
+            return f"{behavior.ref}@best"
+        if saved := behavior.checkpoints:
+            return checkpoint_ref(behavior.facts, latest(behavior)[0] or saved[-1])
+    raise NotFoundError(f"{behaviors[0].run.ref} has no checkpoint on record.")
+
+
 def best(behavior: StoredBehavior) -> tuple[CheckpointRow | None, str | None]:
     """Return the checkpoint `RUN@best`, with a remark if a better one is gone or it may be luck."""
     found, gone = best_available(behavior)

@@ -1,13 +1,16 @@
 """Parses the filter language of `--where` into SQL with bound values."""
 
+import difflib
 import math
 import operator
 import re
 import string
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from registry.base.wording import list_some
 from registry.errors import InvalidInputError
 from registry.query.fields import Expression, Field, Fields
 from registry.store import values
@@ -37,6 +40,23 @@ def condition(fields: Fields, text: str) -> Test:
     return _FilterParser(fields, text).parse()
 
 
+def unknown_values(fields: Fields, text: str) -> Iterator[str]:
+    """Yield a warning for each text in a filter that no run has, since it may be mistyped."""
+    parser = _FilterParser(fields, text)
+    parser.parse()
+    for name, wanted in parser.wanted_texts:
+        if wanted not in (known := fields.texts(fields.find(name))):
+            yield f"No run has {name} = {wanted}. {_suggestion(wanted, known)}".rstrip()
+
+
+def _suggestion(wanted: str, known: Sequence[str]) -> str:
+    """Suggest the known values that are closest to a text, or else name a few."""
+    spellings = {each.casefold(): each for each in known}
+    if close := difflib.get_close_matches(wanted.casefold()[:400], spellings, 2):
+        return f"Did you mean {' or '.join(spellings[each] for each in close)}?"
+    return f"There are: {list_some(known, 6)}." if known else ""
+
+
 def contains(expression: Expression, text: str) -> Test:
     """Build the condition that an expression contains some text, in which * matches anything.
 
@@ -54,6 +74,8 @@ class _FilterParser:
         self._text = text = text.strip()
         self._tokens: list[str] = []
         self._tests = 0
+        #: Each name that the filter tests for equality with a text, with that text.
+        self.wanted_texts: list[tuple[str, str]] = []
         if len(text) > _MOST_CHARACTERS:
             raise InvalidInputError(f"A filter can have at most {_MOST_CHARACTERS} characters.")
         position = 0
@@ -179,6 +201,7 @@ class _FilterParser:
     def _equals_any(self, name: str, field: Field, options: list[str]) -> Test:
         """Build the condition that a field equals one of the written values."""
         pairs = [self._typed_operands(name, field, written) for written in options]
+        self.wanted_texts += [(name, value) for _, value in pairs if isinstance(value, str)]
         tests = [
             among(form, wanted)
             for form in field.forms
@@ -201,8 +224,11 @@ class _FilterParser:
         if field.text is None:
             wanted = "a date such as 2025-01-31" if field.is_time else "a number"
             raise self._error(f"{name} needs {wanted}, not {written}")
-        can_be_flag = field.is_flag or field.number is not None
-        is_flag = can_be_flag and written.lower() in ("true", "false")
+        if choices := ("true", "false") if field.is_flag else field.choices:
+            if text.lower() not in choices:
+                raise InvalidInputError(f"{name} is never '{text}'. {_suggestion(text, choices)}")
+            return field.text, text.lower()
+        is_flag = field.number is not None and written.lower() in ("true", "false")
         return field.text, written.lower() if is_flag else text
 
 

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -38,6 +39,11 @@ def decode(data: bytes, kind: Any) -> Any:
         return _type_adapter(kind).validate_python(plain)
     except (LookupError, TypeError, RecursionError) as error:
         raise ValueError(f"it has the wrong shape: {error!r}") from error
+
+
+def describe_faults(faults: Sequence[Any]) -> str:
+    """Word the first few of pydantic's errors about a call's arguments."""
+    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in faults[:5])
 
 
 @cache

@@ -50,6 +50,8 @@ class Checkpoint(Result):
     is_short: bool = False
     #: One of its files on disk is cut off or cannot be read.
     is_damaged: bool = False
+    #: Its main file, as a path in the run's folder.
+    file: str | None = None
 
 
 class File(Result):

@@ -56,6 +56,15 @@ class Change(Result):
     change: str
     changed_at: datetime
     actor: str | None = None
+    #: The REF of the run, or for "best", of the checkpoint if that is still on record.
+    ref: str | None = None
+    #: For "status": the new status, and the cause of the failure if the run is still failed.
+    status: str | None = None
+    failure: str | None = None
+    #: For "best": the run's new best checkpoint, its score then, and what that measures.
+    checkpoint_id: int | None = None
+    score: float | None = None
+    score_name: str | None = None
 
 
 class Score(Result):

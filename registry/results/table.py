@@ -1,13 +1,13 @@
 """Rows and their conversion to data frames, and the database's relations, version and tokens."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from importlib import import_module
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
 
-from registry.errors import RegistryError
+from registry.errors import import_optional
 
 Row = TypeVar("Row")
 
@@ -20,6 +20,12 @@ class Result:
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
+
+    def _repr_html_(self) -> str:
+        """Show the fields as a table in a notebook."""
+        from registry.base.notebook import fields_as_html
+
+        return fields_as_html(vars(self))
 
 
 class _Tabular:
@@ -35,15 +41,23 @@ class _Tabular:
 
     def to_arrow(self) -> Any:
         """Convert to a `pyarrow.Table`."""
-        return _import_optional("pyarrow").table(self._by_column())
+        return import_optional("pyarrow").table(self._by_column())
 
     def to_pandas(self) -> Any:
         """Convert to a `pandas.DataFrame`."""
-        return _import_optional("pandas").DataFrame(self._by_column())
+        return import_optional("pandas").DataFrame(self._by_column())
 
     def to_polars(self) -> Any:
         """Convert to a `polars.DataFrame`."""
-        return _import_optional("polars").DataFrame(self._by_column(), strict=False)
+        return import_optional("polars").DataFrame(self._by_column(), strict=False)
+
+    def _repr_html_(self) -> str:
+        """Show the rows as a table in a notebook."""
+        from registry.base.notebook import rows_as_html
+
+        table = self.table()
+        notes = [*table.warnings, *["Cut off at the limit."] * table.truncated]
+        return rows_as_html(table.columns, table.rows, notes, all_columns=table is self)
 
     def _by_column(self) -> dict[str, list[Any]]:
         """Return each column's values as a list of one type, by the column's name."""
@@ -109,6 +123,19 @@ def _to_builtins(value: Any) -> Any:
     return value
 
 
+def to_json_types(value: Any) -> Any:
+    """Convert a result to plain lists, dicts and text. NaN and infinity become None."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+    if isinstance(value, list | tuple):
+        return [to_json_types(item) for item in value]
+    if isinstance(value, dict):
+        return {key: to_json_types(item) for key, item in value.items()}
+    return to_json_types(vars(value)) if hasattr(value, "__dataclass_fields__") else value
+
+
 def _of_one_type(cells: list[Any]) -> list[Any]:
     """Turn a column into JSON text if it mixes types or holds dicts, as frames need one type."""
     import json
@@ -117,13 +144,6 @@ def _of_one_type(cells: list[Any]) -> list[Any]:
     if dict not in kinds and (len(kinds) <= 1 or kinds == {int, float}):
         return cells
     return [c if c is None or isinstance(c, str) else json.dumps(c, default=str) for c in cells]
-
-
-def _import_optional(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise RegistryError(f"This needs {name}: pip install {name}") from error
 
 
 Scope: TypeAlias = Literal["read", "push", "write"]

@@ -22,6 +22,7 @@ from registry.results import Table
 from registry.store import postgres, sqlite, values
 from registry.store.address import Address
 from registry.store.engine import clear_errors
+from registry.store.parameters import Parameters, numbered, tokenize
 from registry.store.postgres import quoted
 from registry.store.relations import RELATIONS
 
@@ -76,15 +77,20 @@ def clean_query(sql: str) -> str:
 
 
 def run_query(
-    address: Address, schema: str | None, sql: str, limit: int | None, seconds: float | None
+    address: Address,
+    schema: str | None,
+    sql: str,
+    parameters: Parameters,
+    limit: int | None,
+    seconds: float | None,
 ) -> Table:
     """Run a query on a read-only connection, with an optional row limit and time limit."""
     with clear_errors(address):
         if address.path is None:
-            return _run_on_postgres(address, schema, sql, limit, seconds)
+            return _run_on_postgres(address, schema, sql, parameters, limit, seconds)
         with closing(sqlite.connect(address.path, read_only=True)) as connection:
             try:
-                return _run_on_sqlite(connection, sql, limit, seconds)
+                return _run_on_sqlite(connection, sql, parameters, limit, seconds)
             finally:
                 sqlite.check_unchanged(connection)
 
@@ -112,7 +118,11 @@ def check_size(size: int) -> None:
 
 
 def _run_on_sqlite(
-    connection: sqlite3.Connection, sql: str, limit: int | None, seconds: float | None
+    connection: sqlite3.Connection,
+    sql: str,
+    parameters: Parameters,
+    limit: int | None,
+    seconds: float | None,
 ) -> Table:
     """Run a query under an authorizer that allows only reads, and add any warnings."""
     sqlite.begin_reading(connection)
@@ -128,7 +138,7 @@ def _run_on_sqlite(
     # Python runs its signal handlers in this callback, so Ctrl-C stops a query too.
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     try:
-        cursor = connection.execute(sql)
+        cursor = connection.execute(sql, parameters or ())
         rows, size = [], 0
         for row in cursor:
             rows.append(row)
@@ -149,11 +159,11 @@ def _run_on_sqlite(
         raise QueryError(ONLY_READS)
     names = [column[0] for column in cursor.description]
     booleans = _BOOLEANS.intersection(names)
-    if '"' not in sql and (_TIMES | booleans).isdisjoint(re.findall(r"\w+", sql.lower())):
+    if '"' not in sql and {*_TIMES, *booleans, "value"}.isdisjoint(re.findall(r"\w+", sql.lower())):
         return as_table(names, rows, limit, booleans=booleans)
     from registry.store.sqlite_warnings import own_names, parse, query_warnings
 
-    query = parse(sql)
+    query = parse(sql, parameters)
     warnings = query_warnings(connection, sql, query, _TIMES, deadline)
     # SQLite has only 0 and 1. A column that the query itself names may be a count.
     return as_table(names, rows, limit, warnings, booleans.difference(own_names(query)))
@@ -166,7 +176,12 @@ def _authorize(action: int, table: str | None, *_: str | None) -> int:
 
 
 def _run_on_postgres(
-    address: Address, schema: str | None, sql: str, limit: int | None, seconds: float | None
+    address: Address,
+    schema: str | None,
+    sql: str,
+    parameters: Parameters,
+    limit: int | None,
+    seconds: float | None,
 ) -> Table:
     """Run a query in a read-only transaction, on a connection that is then closed."""
     import psycopg
@@ -179,7 +194,8 @@ def _run_on_postgres(
             connection.adapters.register_loader(kind, TextLoader)
         _begin_for_query(connection, schema)
         try:
-            names, rows = _fetch(connection, sql.rstrip("; \t\r\n"), limit, seconds)
+            query, bound = numbered(sql.rstrip("; \t\r\n"), parameters, "postgres")
+            names, rows = _fetch(connection, query, bound, limit, seconds)
             touched = connection.execute(
                 "SELECT c.relname FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_class c "
                 "ON c.oid = l.relation WHERE l.pid = pg_catalog.pg_backend_pid()"
@@ -219,12 +235,12 @@ def _begin_for_query(connection: Any, schema: str | None) -> None:
 
 
 def _fetch(
-    connection: Any, sql: str, limit: int | None, seconds: float | None
+    connection: Any, sql: str, bound: list[Any], limit: int | None, seconds: float | None
 ) -> tuple[list[str], list[Any]]:
     """Run a query on PostgreSQL. Returns its column names and at most `limit` + 1 rows."""
-    if seconds is not None:
-        from registry.store.sqlite_warnings import tokenize
+    from psycopg import RawServerCursor
 
+    if seconds is not None:
         # It will become a subquery, which cannot end in a semicolon and a comment.
         ends = [end for start, end in tokenize(sql, "postgres") if sql[start:end] != ";"]
         sql = sql[: max(ends, default=None)]
@@ -236,13 +252,13 @@ def _fetch(
             connection.execute(f"SET LOCAL statement_timeout = {round(left * 1000)}")
 
     # A named cursor takes one whole query and nothing else, and runs none of it yet.
-    with connection.cursor(name="answer") as cursor:
+    with RawServerCursor(connection, "answer") as cursor:
         limit_time()
-        cursor.execute(sql)
+        cursor.execute(sql, bound)
         names = [column.name for column in cursor.description or ()]
         if seconds is not None:
             limit_time()
-            cursor.execute(_with_size_limit(sql, len(names)))
+            cursor.execute(_with_size_limit(sql, len(names)), bound)
         # After its first fetch, the query could have lifted the time limit, so there is only one.
         limit_time()
         return names, cursor.fetchall() if limit is None else cursor.fetchmany(limit + 1)
@@ -277,6 +293,11 @@ def failure_message(cause: str) -> str:
     end = "" if cause.endswith((".", "?", "!")) else "."
     if cause.startswith("no such function") or 'near "PIVOT"' in cause.replace("pivot", "PIVOT"):
         hint = " The duckdb engine has more functions, and PIVOT."
+    elif is_unknown and "run_settings" in cause:
+        hint = (
+            ' run_settings is in DuckDB only: add --engine duckdb, or engine="duckdb" in Python. '
+            "On every engine, params has a row for each setting."
+        )
     return f"The query failed: {values.text(cause)}{end}{hint}"
 
 

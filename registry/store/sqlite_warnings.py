@@ -14,6 +14,7 @@ from time import monotonic
 import sqlglot
 from sqlglot import exp
 
+from registry.store.parameters import Parameters, numbered, tokenize, with_comment_closed
 from registry.store.relations import RELATIONS
 
 _MOST_WARNINGS = 10
@@ -21,26 +22,18 @@ _MOST_WARNINGS = 10
 _MOST_NODES = 20_000
 
 
-def tokenize(sql: str, dialect: str = "sqlite") -> list[tuple[int, int]]:
-    """Return where each token starts and ends, without comments. Empty if a quote is left open."""
-    try:
-        tokens = sqlglot.tokenize(_with_comment_closed(sql), read=dialect)
-    except sqlglot.TokenError:
-        return []
-    return [(token.start, token.end + 1) for token in tokens if token.end < len(sql)]
+def parse(sql: str, parameters: Parameters = None) -> exp.Expr:
+    """Parse a query that SQLite has accepted, with its parameters' values written into it.
 
-
-def parse(sql: str) -> exp.Expr:
-    """Parse a query that SQLite has accepted. The tree is empty if sqlglot cannot read it."""
+    The tree is empty if sqlglot cannot read it.
+    """
     if not re.search(r"(?i)\bexplain\b", sql):  # sqlglot would log that it cannot
         with suppress(sqlglot.errors.SqlglotError, RecursionError):
-            return sqlglot.parse_one(_with_comment_closed(sql), "sqlite", max_nodes=_MOST_NODES)
+            sql, bound = numbered(sql, parameters, "sqlite")
+            for position, value in enumerate(bound, 1):
+                sql = sql.replace(f" ${position} ", f" {exp.convert(value).sql('sqlite')} ")
+            return sqlglot.parse_one(with_comment_closed(sql), "sqlite", max_nodes=_MOST_NODES)
     return exp.Null()
-
-
-def _with_comment_closed(sql: str) -> str:
-    """Close a last comment, which SQLite allows to stay open and sqlglot does not."""
-    return f"{sql}\n/**/"
 
 
 def own_names(query: exp.Expr) -> Iterator[str]:
@@ -59,10 +52,11 @@ def query_warnings(
     times: Collection[str],
     deadline: float,
 ) -> list[str]:
-    """Warn of quoted names that were taken for text, and of misuses of the columns in `times`."""
+    """Warn of quoted names taken for text, and of misuses of settings and of `times` columns."""
     found = dict.fromkeys(_names_taken_for_text(connection, sql, deadline))
     with suppress(RecursionError):  # a newer SQLite takes deeper expressions than Python does
         found |= dict.fromkeys(_time_warnings(query, set(times)))
+        found |= dict.fromkeys(_setting_warnings(query))
     return list(found)[:_MOST_WARNINGS]
 
 
@@ -121,6 +115,42 @@ def _suggest_column(name: str, sql: str) -> str:
         for close in get_close_matches(name.lower(), homes, 1, 0.8):
             return f"Did you mean {close}, of {homes[close]}? "
     return ""
+
+
+#: For each relation with a column `value`: whether that is text, with `number` beside it.
+_IS_VALUE_TEXT = {
+    relation.name: column.type == "text"
+    for relation in RELATIONS.values()
+    for column in relation.columns
+    if column.name == "value"
+}
+
+
+def _setting_warnings(query: exp.Expr) -> Iterator[str]:
+    """Yield a warning wherever a setting's text is compared with a number."""
+    for left, sign, right in (each for node in query.dfs() for each in _comparisons(node)):
+        for value, other in ((left, right), (right, left)):
+            is_quoted_number = other.is_string and re.fullmatch(r"-?[\d.]+(e-?\d+)?", other.name)
+            is_number = other.is_number or (is_quoted_number and sign not in ("=", "like"))
+            if is_number and _is_setting_text(value):
+                number = _text(exp.column("number", value.args.get("table")))
+                yield (
+                    f"SQLite compares {_text(value)} with {_text(other)} as text, in which '64' is "
+                    f"above '100' and '1e-3' is not '0.001'. Write {number} in its place."
+                )
+
+
+def _is_setting_text(node: exp.Expr) -> bool:
+    """Return whether a node is the column `value` of settings, and not of metrics or results."""
+    if not isinstance(node, exp.Column) or node.name.lower() != "value":
+        return False
+    for scope in (node.parent_select or node.root(), node.root()):
+        tables = [each for each in scope.find_all(exp.Table) if each.name.lower() in _IS_VALUE_TEXT]
+        named = [each for each in tables if each.alias_or_name.lower() == node.table.lower()]
+        own = [each for each in tables if each.parent_select is node.parent_select]
+        if sources := named or own or tables:
+            return all(_IS_VALUE_TEXT[each.name.lower()] for each in sources)
+    return False
 
 
 _STORED = "%Y-%m-%dT%H:%M:%S.%fZ"
@@ -217,7 +247,9 @@ def _comparisons(node: exp.Expr) -> list[tuple[exp.Expr, str, exp.Expr]]:
     if isinstance(node, exp.Between):
         return [(node.this, ">=", node.args["low"]), (node.this, "<=", node.args["high"])]
     if isinstance(node, exp.In):
-        return [(node.this, "=", each) for each in node.expressions if each.is_string]
+        return [
+            (node.this, "=", each) for each in node.expressions if isinstance(each, exp.Literal)
+        ]
     sign = "like" if isinstance(node, exp.Like) else _SIGNS.get(type(node))
     return [(node.this, sign, node.expression)] if sign else []
 

@@ -1,1 +1,1 @@
-"""The HTTP API and the web page: requests in, `Registry` results out."""
+"""The HTTP API, the web page and the MCP server: requests in, `Registry` results out."""

@@ -56,7 +56,7 @@ def _semaphore(queue: Queue) -> anyio.Semaphore:
 
 
 @asynccontextmanager
-async def _slot_in(queue: Queue) -> AsyncIterator[None]:
+async def slot_in(queue: Queue) -> AsyncIterator[None]:
     """Wait for a free slot in a queue, and hold it. Only SQL gives up waiting."""
     semaphore = _semaphore(queue)
     try:
@@ -168,6 +168,15 @@ async def _identify_caller(request: Request, credentials: Credentials) -> AsyncI
         yield
 
 
+def require_scope(scope: str) -> Any:
+    """Return a dependency that refuses a request unless its token has this scope."""
+
+    async def check_scope(_: Annotated[None, Depends(_identify_caller)]) -> None:
+        caller.current().require(scope)
+
+    return Depends(check_scope)
+
+
 def admit(scope: str, queue: Queue, *, after_body: bool = False) -> Any:
     """Return a dependency that requires a token's scope, and then waits for a slot in a queue.
 
@@ -175,13 +184,12 @@ def admit(scope: str, queue: Queue, *, after_body: bool = False) -> Any:
     request's body has arrived, so that a slow network holds none.
     """
 
-    async def check_scope_and_wait(
-        request: Request, _: Annotated[None, Depends(_identify_caller)]
+    async def wait_for_slot(
+        request: Request, _: Annotated[None, require_scope(scope)]
     ) -> AsyncIterator[None]:
-        caller.current().require(scope)
         if after_body:
             await request.body()
-        async with _slot_in(queue):
+        async with slot_in(queue):
             yield
 
-    return Depends(check_scope_and_wait, scope="function")
+    return Depends(wait_for_slot, scope="function")

@@ -17,7 +17,7 @@ from fastapi.staticfiles import StaticFiles
 
 from registry.api import Registry
 from registry.errors import RegistryError
-from registry.web import transfers
+from registry.web import feed, transfers
 from registry.web.access import CONTENT_POLICY, GuardMiddleware, check_query_string, is_loopback
 from registry.web.error_responses import ERROR_RESPONSES, add_error_handlers
 from registry.web.routes import operation_routes
@@ -52,9 +52,10 @@ def create_app(
     app.state.registry, app.state.requires_tokens = registry, requires_tokens
     app.state.sql_login, app.state.sql_seconds = sql_login, sql_seconds
     app.state.sql_rows, app.state.sql_memory = sql_rows, sql_memory
+    app.state.latest, app.state.is_stopping = feed.LatestSequence(), lambda: False
     app.add_middleware(GuardMiddleware, checks_origin=not requires_tokens)
     add_error_handlers(app)
-    for router in (operation_routes(), transfers.router):
+    for router in (operation_routes(), feed.router, transfers.router):
         app.include_router(
             router,
             prefix="/api/v1",
@@ -65,7 +66,7 @@ def create_app(
     @app.get("/healthz", responses=ERROR_RESPONSES)
     def health() -> dict[str, str]:
         """Check that the server can read its database. Needs no token."""
-        app.state.registry.changes(limit=1)
+        app.state.registry.last_change()
         return {"status": "ok"}
 
     _add_page(app)
@@ -126,5 +127,8 @@ def serve(
     announce(
         f"Serving {registry.database} at http://{shown}:{listener.getsockname()[1]}/ (Ctrl-C stops)"
     )
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
+    # It stops only once all requests are answered, so those that wait for changes must know.
+    app.state.is_stopping = lambda: server.should_exit
     with listener, suppress(KeyboardInterrupt):
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+        server.run([listener])

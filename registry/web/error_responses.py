@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from registry import errors
+from registry.remote import wire
 
 _CODES = {
     400: "invalid",
@@ -24,15 +25,8 @@ _CODES = {
     416: "invalid",
     503: "unavailable",
 }
-#: The status and the code of each exception that is not 400 `invalid`.
-_ANSWERS = {
-    errors.NotFoundError: (404, "not_found"),
-    errors.ConflictError: (409, "conflict"),
-    errors.NotKeptError: (409, "conflict"),
-    errors.AmbiguousError: (409, "ambiguous"),
-    errors.VaultError: (409, "vault"),
-    errors.QueryError: (400, "query"),
-}
+#: The status for each code of an exception, where it is not 400.
+_STATUSES = {"not_found": 404, "conflict": 409, "ambiguous": 409, "vault": 409}
 
 
 class ErrorDetail(BaseModel):
@@ -73,16 +67,12 @@ def add_error_handlers(app: FastAPI) -> None:
         if isinstance(error, errors.DatabaseError):
             logging.getLogger("uvicorn.error").error("%s", error)
             return error_response(503, "The database cannot be used. The server's log says why.")
-        kind: Any = next(k for k in type(error).__mro__ if k.__module__ == errors.__name__)
-        status, code = _ANSWERS.get(kind, (400, "invalid"))
-        candidates = getattr(error, "candidates", ()) or getattr(error, "suggestions", ())
-        detail = {"code": code, "exception": kind.__name__, "candidates": candidates}
-        return error_response(status, str(error), **detail)
+        details: dict[str, Any] = error.details()
+        return error_response(_STATUSES.get(error.code, 400), **details)
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid_request(_: Request, error: RequestValidationError) -> JSONResponse:
-        faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
-        return error_response(400, "; ".join(faults))
+        return error_response(400, wire.describe_faults(error.errors()))
 
     @app.exception_handler(HTTPException)
     async def on_http_error(request: Request, error: HTTPException) -> JSONResponse:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 import registry.api.views  # noqa: F401  (it fills VIEWS)
-from registry.api.operations import OPERATIONS, VIEWS, Operation
+from registry.api.operations import ARGUMENT_HELP, OPERATIONS, VIEWS, Operation
 from registry.base import caller
 from registry.remote import wire
 from registry.results import Rows, Table
@@ -23,13 +23,6 @@ Item = TypeVar("Item")
 
 _DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE = 100, 1000
 _MAX_LIST_LENGTH = 200
-_REF = "A run's name or #id, RUN/BEHAVIOR, RUN@STEP, RUN@best, RUN@latest, an alias, or a path."
-#: An argument's name means the same in every operation.
-_DESCRIPTIONS = {
-    **dict.fromkeys(("ref", "refs", "other", "child", "parent"), _REF),
-    "where": "A filter on runs, as in `registry runs --where`.",
-    "cursor": "The `next_cursor` of the page before.",
-}
 
 
 class Page(BaseModel, Generic[Item]):
@@ -97,7 +90,9 @@ def _add_rest_route(router: APIRouter, operation: Operation, route: str) -> None
     query_names = {argument.strip("{}"): name for name, argument in parse_qsl(query)}
     parameters, body_fields = [_keyword("request", Request)], {}
     for name, (kind, default) in operation.json_fields().items():
-        options: dict[str, Any] = {"description": _DESCRIPTIONS.get(name)}
+        options: dict[str, Any] = {"description": ARGUMENT_HELP.get(name)}
+        if method == "GET" and list[str] in get_args(kind):  # one text or several
+            kind, default = list[str], []
         if get_origin(kind) is list:
             options["max_length"] = _MAX_LIST_LENGTH
             if operation.scope != "read":  # a write of nothing is a mistake

@@ -5,7 +5,6 @@ The templates draw its charts and family trees, from the coordinates that are co
 
 import math
 import os
-import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,8 +24,6 @@ _TEMPLATES = {".md": "report.md", ".markdown": "report.md", ".html": "report.htm
 _TEMPLATES[".htm"] = _TEMPLATES[".html"]
 #: Only a file that has this near its start is overwritten.
 _MARK = "<!-- Written by `registry report`. -->"
-#: What Markdown would take for markup. An underscore inside a word is not.
-_MARKUP = re.compile(r"[\\`*\[\]<|~$&#]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)\.(?= )")
 
 
 def writer(target: str) -> Callable[[Report], None]:
@@ -79,7 +76,7 @@ def _in_markdown(value: object) -> str:
     """Escape a value so that Markdown shows it as plain text."""
     if isinstance(value, _Verbatim) or not isinstance(value, str):
         return str(_blank_if_none(value))
-    return _MARKUP.sub(r"\\\g<0>", wording.printable(value))
+    return wording.markdown_text(value)
 
 
 def _in_mermaid(text: str) -> str:

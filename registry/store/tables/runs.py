@@ -14,6 +14,8 @@ from registry.store.tables.declare import (
 )
 
 PROVENANCE = ("git_commit", "git_remote", "command", "dataset", "started_by")
+STATUSES = ("finished", "stopped", "failed", "running", "unknown")
+PRESENCES = ("present", "missing", "superseded")
 
 
 class Stale:
@@ -30,8 +32,8 @@ class Stale:
 @table(
     "_runs",
     unique_where("uq_runs_location", "presence = 'present'", "location", "host"),
-    one_of("status", "finished", "stopped", "failed", "running", "unknown"),
-    one_of("presence", "present", "missing", "superseded"),
+    one_of("status", *STATUSES),
+    one_of("presence", *PRESENCES),
 )
 class RunRow(TableRow):
     run_id: Col[int] = column(
