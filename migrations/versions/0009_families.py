@@ -18,6 +18,9 @@ COLUMNS: list[tuple[str, str, Any, Any]] = [
     ("_links", "weight", sa.Double(), None),
     ("_edges", "weight", sa.Double(), None),
     ("_evaluations", "standard_error", sa.Double(), None),
+    ("_evaluations", "result_file", TEXT, None),
+    ("_runs", "git_clean", sa.Boolean(), None),
+    ("_runs", "exit_status", INTEGER, None),
     ("_changes", "status", TEXT, None),
     ("_changes", "checkpoint_id", INTEGER, None),
     ("_changes", "score", sa.Double(), None),
@@ -25,6 +28,11 @@ COLUMNS: list[tuple[str, str, Any, Any]] = [
 ]
 OLD_KINDS = ("initialized", "resumed", "copied", "adapter")
 OLD_CERTAINTIES = ("declared", "inferred", "manual")
+#: Whoever could read the other relations can read a new one.
+READERS = """
+    SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+    FROM pg_class, aclexplode(relacl)
+    WHERE oid = CAST('runs' AS regclass) AND privilege_type = 'SELECT'"""
 RUN, OF_RUN = "x.run_id, r.name AS run", "x JOIN _runs r ON r.run_id = x.run_id"
 
 
@@ -105,7 +113,8 @@ def views(*, are_new: bool) -> dict[str, str]:
         "runs": f"""
             SELECT r.run_id, r.name AS run, r.name, r.ref, r.project, r.location, r.framework,
                 r.status, r.presence, {times}, r.is_empty, r.git_commit, r.git_remote, r.command,
-                r.dataset, r.started_by, nullif(r.host, '') AS host, r.failure{added("r.kind")}
+                r.dataset, r.started_by, nullif(r.host, '') AS host, r.failure
+                {added("r.kind, r.git_clean, r.exit_status")}
             FROM _runs r WHERE NOT r.forgotten""",
         "lineage_edges": f"""
             SELECT x.edge_id, x.run_id AS child_run_id, r.name AS child_run,
@@ -162,7 +171,35 @@ def allow(table: str, column: str, allowed: tuple[str, ...]) -> None:
         run(index)
 
 
+def create_inputs_and_result_files() -> None:
+    op.create_table(
+        "_inputs",
+        sa.Column("run_id", INTEGER, sa.ForeignKey("_runs.run_id"), primary_key=True),
+        sa.Column("position", INTEGER, primary_key=True),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("location", "kind", "source")),
+        *(sa.Column(name, INTEGER) for name in ("checkpoint_id", "size")),
+        *(sa.Column(name, TEXT) for name in ("sha256", "relative_path", "weights", "sketch")),
+        sa.Column("download", TEXT),
+        sa.Column("read_at", sa.Double()),
+        *(sa.Column(name, sa.Boolean(), nullable=False) for name in ("may_be_parent", "resumes")),
+    )
+    op.create_table(
+        "_result_files",
+        sa.Column("result_file", TEXT, primary_key=True),
+        *(sa.Column(n, TEXT, nullable=False) for n in ("location", "host", "digest", "document")),
+        sa.Column("on_disk", sa.Boolean(), nullable=False),
+        sa.Column("content", TEXT),
+    )
+    run(f"""CREATE VIEW run_inputs AS
+        SELECT {RUN}, x.location, x.kind, c.checkpoint_id, x.size, x.sha256
+        FROM _inputs {OF_RUN} LEFT JOIN _checkpoints c ON c.checkpoint_id = x.checkpoint_id""")
+    if is_postgres():
+        for (role,) in select(READERS):
+            run(f"GRANT SELECT ON run_inputs TO {role}")
+
+
 def upgrade() -> None:
+    create_inputs_and_result_files()
     for table, name, kind, default in COLUMNS:
         op.add_column(
             table, sa.Column(name, kind, nullable=default is None, server_default=default)
@@ -178,6 +215,10 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
+    run("DROP VIEW run_inputs")
+    run("DELETE FROM _evaluations WHERE result_file IS NOT NULL")
+    op.drop_table("_inputs")
+    op.drop_table("_result_files")
     for name in views(are_new=False):
         run(f"DROP VIEW {name}")
     run("UPDATE _edges SET certainty = 'inferred' WHERE certainty = 'proven'")

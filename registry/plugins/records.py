@@ -293,6 +293,31 @@ class Provenance:
 
 
 @dataclass(slots=True, kw_only=True)
+class Input:
+    """A model or a data set that the training read, as `registry run` saw it."""
+
+    #: An absolute path on the training's machine, or the name of a data set on a hub.
+    location: str
+    kind: Literal["model", "data"]
+    #: The manifest that says so.
+    source: str
+    #: The way there from the run's folder. It stays true when their tree is moved.
+    relative_path: str | None = None
+    size: int | None = None
+    sha256: str | None = None
+    #: The digest and the sketch of a model's weights.
+    weights: str | None = None
+    sketch: str | None = None
+    #: The name of a model that lay in a cache of downloads.
+    download: str | None = None
+    read_at: float | None = None
+    #: A launch that did not resume this run read it before saving any weights.
+    may_be_parent: bool = False
+    #: The optimizer state beside it was read too.
+    resumes: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
 class Run:
     """Everything that one folder, or one loose file, says now."""
 
@@ -316,3 +341,7 @@ class Run:
     #: The run's name, where its location does not tell it: a loose file's, or a tracker's.
     name: str | None = None
     provenance: Provenance = field(default_factory=Provenance)
+    #: The registry itself sets these three, from the manifest of `registry run`.
+    inputs: list[Input] = field(default_factory=list)
+    git_clean: bool | None = None
+    exit_status: int | None = None

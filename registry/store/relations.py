@@ -17,6 +17,7 @@ ADDED_IN = {
     "unread_files": "0004",
     **dict.fromkeys(("evaluations", "kept_files", "links", "protections"), "0005"),
     "alias_history": "0008",
+    "run_inputs": "0009",
 }
 
 
@@ -166,6 +167,12 @@ _relation(
     after_parent_run_id="parent_run text The parent's name.",
 )
 _relation(
+    "run_inputs",
+    "One row per model or data file that a run under registry run read.",
+    _RUN,
+    tables.InputRow,
+)
+_relation(
     "ancestry",
     "One row per ancestor of a run's behavior, along the shortest line.",
     f"""{_BEHAVIOR}
@@ -257,6 +264,6 @@ _relation(
     "One row per file or folder that looks like training output, and that no reader took.",
     f"""
     location text Absolute path or URL.
-    kind text What it looks like: model file, log, tracker's folder, or deleted run.
+    kind text What it looks like: model file, log, tracker's folder, deleted run, or result.
     {_RUN}""",
 )

@@ -96,7 +96,7 @@ class EvaluationRow(TableRow):
     actor: Col[str | None] = column(public="Who recorded it. NULL if it was read from a file.")
     created_at: Col[float] = column(public="When it was recorded.")
     source: Col[str | None] = column(
-        default=None, public="The file that it was read from, inside the run's folder."
+        default=None, public="The file that it was read from, relative to the run's folder."
     )
     remembered: Col[bool] = column(default=False, compare=False)
     #: Orders results. A copied file repeats a result and is no news, so it has the original's id.
@@ -108,6 +108,25 @@ class EvaluationRow(TableRow):
     standard_error: Col[float | None] = column(
         default=None, public="Its standard error, where the result's file gives one."
     )
+    #: The key of its `ResultFileRow`, if `source` is no file of the run's own.
+    result_file: Col[str | None] = NULL
+
+
+@table("_result_files")
+class ResultFileRow(TableRow):
+    """One version of a file of results that names its model, and can lie anywhere."""
+
+    #: A digest of the next three.
+    result_file: Col[str] = column(primary_key=True)
+    location: Col[str]
+    host: Col[str]
+    #: Of what it states, and so equal for its copies.
+    digest: Col[str]
+    #: `plugins.lm_eval.Results`, as JSON.
+    document: Col[str]
+    on_disk: Col[bool]
+    #: `CheckpointRow.content` of the model that its results were last given to.
+    content: Col[str | None] = NULL
 
 
 @table("_benchmarks")

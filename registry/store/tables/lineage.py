@@ -46,6 +46,30 @@ class ReferenceRow(TableRow):
     weight: Col[float | None] = NULL
 
 
+@table("_inputs")
+class InputRow(TableRow):
+    """See `records.Input`."""
+
+    run_id: Col[int] = column(RUN, primary_key=True)
+    position: Col[int] = column(primary_key=True)
+    location: Col[str] = column(public="The absolute path that was read, or a data set's name.")
+    kind: Col[str] = column(public="model or data.")
+    source: Col[str]
+    #: It is derived, and has no foreign key: the view leaves out one that is gone.
+    checkpoint_id: Col[int | None] = column(
+        default=None, compare=False, public="The checkpoint with these weights, if on record."
+    )
+    size: Col[int | None] = column(public="Bytes, as it was read. NULL for a folder.")
+    sha256: Col[str | None] = column(public="Of the file as it was read, if it was hashed.")
+    relative_path: Col[str | None]
+    weights: Col[str | None]
+    sketch: Col[str | None]
+    download: Col[str | None]
+    read_at: Col[float | None]
+    may_be_parent: Col[bool]
+    resumes: Col[bool]
+
+
 @table("_history", of_behavior(), sqlite_with_rowid=False)
 class HistoryRow(TableRow):
     run_id: Col[int] = column(primary_key=True)

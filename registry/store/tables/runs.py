@@ -130,6 +130,12 @@ class RunRow(TableRow):
         default="training",
         public="training, or model for one that no training wrote, such as a merge or a cast.",
     )
+    git_clean: Col[bool | None] = column(
+        default=None, public="Under registry run: whether its code had no uncommitted change."
+    )
+    exit_status: Col[int | None] = column(
+        default=None, public="Under registry run: of its last launch. -N if signal N killed it."
+    )
 
     @property
     def provenance(self) -> dict[str, str]:
