@@ -76,7 +76,8 @@ def same(ours, theirs):
 
 def overall(shares):
     """Return the mean of each kind, with each folder counting once."""
-    return {kind: mean(each[kind] for each in shares if kind in each) for kind in KINDS}
+    found = {kind: [each[kind] for each in shares if kind in each] for kind in KINDS}
+    return {kind: mean(own) for kind, own in found.items() if own}
 
 
 if __name__ == "__main__":

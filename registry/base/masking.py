@@ -44,6 +44,11 @@ _ASSIGNMENT = re.compile(
     r"""(?:(?i:basic|bearer|token)[ ]+)?)"""
     r"""(?=(?P<value>"[^"\n]{0,4096}"|'[^'\n]{0,4096}'|[^\s,&;"'{}\[\]]{1,4096}))"""
 )
+#: A secret in a sentence, as in `wrong password hunter2`. It has quotes, a digit or a sign.
+_IN_PROSE = re.compile(
+    r"""(?i)\b((?:password|passphrase|secret|(?:api|access|secret) key|(?:access|auth|api) token)"""
+    r"""(?: is| was)? )(?:"[^"\n]{1,200}"|'[^'\n]{1,200}'|(?=[a-z]*[\d!@#$%^&+])[^\s"']{4,200})"""
+)
 
 
 class _Secret(Enum):
@@ -182,6 +187,8 @@ def _masked_text(text: str, *, only_quoted: bool = False) -> str:
     text = without_known_tokens(text)
     if not _HINT.search(text):
         return text
+    if not only_quoted:
+        text = _IN_PROSE.sub(rf"\1{MASK}", text)
     pieces, done = [], 0
     for match in _ASSIGNMENT.finditer(text):
         value = match["value"]

@@ -12,7 +12,7 @@ from registry.store import rows, tables, values
 from registry.store.engine import overwrite_deleted
 
 #: Raise it when `base.masking` finds more. The next ingest or upgrade masks all stored runs.
-VERSION = 1
+VERSION = 2
 _RUNS_AT_ONCE = 400
 _TEXTS: dict[type[tables.TableRow], tuple[str, ...]] = {
     tables.RunRow: ("command", "dataset", "git_remote", "failure"),

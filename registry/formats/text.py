@@ -1,6 +1,7 @@
 """Decodes text files, whichever system or editor saved them."""
 
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from registry.base import limits
@@ -23,6 +24,28 @@ def part_encoding(start: bytes) -> str:
     """
     encoding = to_text(start[:4])[1]
     return encoding if encoding.startswith("utf") else "utf-8"
+
+
+def text_blocks(stream: BinaryIO, begin: int, end: int) -> Iterator[str]:
+    """Yield the text between two bytes, in blocks that end with a line.
+
+    A last line without an end comes alone.
+    """
+    stream.seek(0)
+    encoding = part_encoding(stream.read(4))
+    while begin < end:
+        stream.seek(begin)
+        data = stream.read(min(limits.MIB, end - begin))
+        ends = [
+            data.rfind(each) + len(each)
+            for each in map(str.encode, "\r\n", [encoding] * 2)
+            if each in data
+        ]
+        data = data[: max(ends, default=len(data))]
+        if not data:
+            return
+        begin += len(data)
+        yield to_text(data, encoding)[0]
 
 
 def searchable(data: bytes) -> str:

@@ -24,6 +24,7 @@ from registry.ingestors.ray import Ray
 from registry.ingestors.rsl_rl import RslRl
 from registry.ingestors.sacred import Sacred
 from registry.ingestors.sb3 import StableBaselines3
+from registry.ingestors.spacy import Spacy
 from registry.ingestors.ultralytics import Ultralytics, is_stock
 from registry.ingestors.wandb import WandB
 from registry.plugins import Folder, Ingestor, Run, RunFiles, Traits
@@ -116,6 +117,7 @@ def _load() -> tuple[dict[str, Reader], dict[str, str]]:
         Optuna(),
         KerasTuner(),
         CatBoost(),
+        Spacy(),
         Sacred(),
         DVCLive(),
         MMEngine(),

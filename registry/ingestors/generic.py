@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from registry.plugins import (
     Folder,
     FormatError,
     Run,
     RunFiles,
+    configs,
     layout,
     manifests,
     path_parts,
@@ -18,7 +18,6 @@ from registry.plugins.common import read_with_saves
 from registry.plugins.manifests import might_be_report, probe_manifest
 from registry.plugins.printed import finding
 
-_COLLECTIONS = ("log", "logs", "outputs", "results", "runs")
 _PHASE = re.compile(r"phase[_-]?\d+([_-].*)?", re.IGNORECASE)
 
 
@@ -38,16 +37,11 @@ class Generic:
         parts: Collection[str] | None = layout.claim_any(folder)
         inside = () if parts is None else layout.below(folder, parts)
         if any(self._is_download(name) for each in inside for name in each.files):
-            parts = layout.claim_any(self._without_downloads(folder))
-        if _is_run_by_its_log(folder):
+            own = folder.only(lambda path: not self._is_download(layout.base_name(path)))
+            parts = layout.claim_any(own)
+        if _is_run_by_its_log(folder) or (parts is None and _has_only_begun(folder)):
             parts = {*(layout.parts(folder) if parts is None else parts), *_model_folder(folder)}
         return parts and [name for name in parts if not _has_separate_logs(folder.folders[name])]
-
-    def _without_downloads(self, folder: Folder) -> Folder:
-        """Return a copy of a folder's listing without downloaded pretrained weights."""
-        files = {name: entry for name, entry in folder.files.items() if not self._is_download(name)}
-        folders = {name: self._without_downloads(each) for name, each in folder.folders.items()}
-        return replace(folder, files=files, folders=folders)
 
     def read(self, files: RunFiles) -> Run:
         """Read a run of an unknown trainer, leaving out downloaded pretrained weights."""
@@ -61,18 +55,47 @@ class Generic:
         return run
 
 
+def _has_only_begun(folder: Folder) -> bool:
+    """Return whether a folder such as `runs/a/` has nothing but the config of a training."""
+    above = "".join(path_parts(folder.location)[-2:-1])
+    is_alone = len(folder.files) == 1 and not folder.folders
+    # A folder of `experiments/` is as often only a plan.
+    if not is_alone or not layout.is_output(above) or "exp" in above.lower():
+        return False
+    return layout.has_config(folder) and _has_training_settings(folder)
+
+
+def _has_training_settings(folder: Folder) -> bool:
+    """Return whether a JSON or YAML file directly in a folder has the settings of a training."""
+    names = [name for name in folder.files if name.endswith((".json", ".yaml", ".yml"))]
+    return any(folder.peek(name, configs.probe_training_settings) for name in sorted(names)[:8])
+
+
 def _is_run_by_its_log(folder: Folder) -> bool:
-    """Return whether a folder's printed logs are those of one training, which the folder names."""
+    """Return whether a folder's printed logs are those of one training, which the folder names.
+
+    With models, or with settings beside them, dated logs are launches of one run.
+    """
     logs = [name for name in finding.training_logs_in(folder) if not finding.is_capture(name)]
-    if layout.has_config(folder):
-        inside = layout.below(folder, layout.parts(folder))
+    has_config = layout.has_config(folder)
+    if not logs and not has_config:
+        return False
+    inside = layout.below(folder, [*layout.parts(folder), *_model_folder(folder)])
+    if not any(map(layout.has_models, inside)) and any(map(_has_dated_trainings, inside)):
+        return False
+    if has_config:
         return any(finding.training_logs_in(f) and not _has_separate_logs(f) for f in inside)
-    is_collection = len(logs) > 1 and folder.name.lower() in _COLLECTIONS
-    if not logs or not all(map(finding.has_usual_name, logs)) or is_collection:
+    if not all(map(finding.has_usual_name, logs)):
         return False
     # Above other runs, it may be the console of one of them.
     others = folder.folders.keys() - {*layout.parts(folder), *_model_folder(folder)}
     return not any(layout.holds_results(folder.folders[name]) for name in others)
+
+
+def _has_dated_trainings(folder: Folder) -> bool:
+    """Return whether a folder without settings has dated logs of which several start afresh."""
+    trainings = finding.dated_trainings(finding.training_logs_in(folder))
+    return len(trainings) > 1 and not _has_training_settings(folder)
 
 
 def _has_separate_logs(folder: Folder) -> bool:
@@ -101,7 +124,15 @@ class LooseLog:
             return False
         if in_run:
             return name in finding.separate_trainings(finding.training_logs_in(folder))
-        return folder.files[name][0] > 0 and bool(folder.peek(name, finding.probe_training))
+        is_training = folder.files[name][0] > 0 and folder.peek(name, finding.probe_training)
+        return bool(is_training) and self.files_with(folder, name)[0] == name
+
+    def files_with(self, folder: Folder, name: str) -> list[str]:
+        """Return the logs of the training that a log is of, with the first one first."""
+        if not finding.has_usual_name(name):
+            return [name]
+        trainings = finding.dated_trainings(finding.training_logs_in(folder))
+        return next((names for names in trainings if name in names), [name])
 
     def read(self, files: RunFiles) -> Run:
         return read_run(files)

@@ -1,12 +1,9 @@
 """Loops that left only their curves, in a table or a history file."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection
 
 from registry.plugins import Folder, Run, RunFiles, histories, layout, path_parts, read_run
-
-_OUTPUT = re.compile(r"(.*[_-])?(logs?|results?|runs?|outputs?|exp(eriment)?s?)([_-].*|\d*)")
 
 
 class History:
@@ -57,9 +54,7 @@ def _runs_in(folder: Folder) -> list[list[str]]:
     They are of several trainings if the same curves are there under two labels, such as a suffix.
     """
     is_small = 0 < len(folder.files) <= histories.FEW_FILES
-    any_name = is_small and bool(
-        _OUTPUT.fullmatch(folder.name.lower()) or layout.has_config(folder)
-    )
+    any_name = is_small and (layout.is_output(folder.name) or layout.has_config(folder))
     names = histories.worth_a_look(folder.files, any_name=any_name)
     if not names or layout.is_in_data("/".join(path_parts(folder.location)[-2:])):
         return []

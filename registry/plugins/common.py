@@ -1,19 +1,31 @@
 """What can be told of any folder with checkpoints or logs, whoever wrote it."""
 
+import re
+from itertools import pairwise
 from typing import Any
 
-from registry.plugins import configs
+from registry.plugins import configs, layout
 from registry.plugins.configs import stated_provenance
 from registry.plugins.fields import mapping
 from registry.plugins.file_steps import are_epochs, save_number, steps_of
 from registry.plugins.files import RunFiles
-from registry.plugins.launches import LoggedLaunch, event_launches, marks, note_resumes
+from registry.plugins.launches import (
+    LoggedLaunch,
+    event_launches,
+    logged_metrics,
+    marks,
+    note_resumes,
+)
+from registry.plugins.logs import starts_afresh
 from registry.plugins.printed import Printed, add_printed_logs, add_results
 from registry.plugins.records import Behavior, Launch, Reference, Run
 from registry.plugins.saves import Save, gather, mark_by_name, model_folders, read_models
 from registry.plugins.scoring import planned_epochs, score_loop
 from registry.plugins.tables import add_tables
 
+#: Where SpeechBrain keeps the scores of the checkpoint in a folder.
+_SAVED_SCORES = "CKPT.yaml"
+_OF_A_FOLD = re.compile(r"(fold|seed|trial|run)_\d+/")
 _SETTINGS_KEYS = (
     *("args", "config", "cfg", "hparams", "hyper_parameters", "hyperparameters", "opt"),
     *("options", "train_args", "settings"),
@@ -42,6 +54,7 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
     printed = add_printed_logs(launches, files)
     by_epoch |= printed.by_epoch
     note_resumes(launches)
+    _note_new_trainings(files, launches)
     models = read_models(files, paths)
     reached = max(filter(None, (launch.last_step for launch in launches)), default=None)
     epochs = max((epoch for launch in launches for epoch in launch.epoch_ends), default=0)
@@ -49,6 +62,8 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
     saves = gather(models, lambda model: steps[model.file.path], model_folders(files, models))
     for save in saves:
         save.checkpoint.number = save_number(save.paths[0])
+        if folder := layout.save_folder(save.paths[0]):
+            save.values = configs.read_config(files, folder + _SAVED_SCORES) | save.values
     numbered = [save for save in saves if save.checkpoint.number is not None]
     if are_epochs([save.checkpoint.number or 0 for save in numbered], reached, epochs):
         for save in numbered:
@@ -83,16 +98,35 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
     return run, saves
 
 
+def _note_new_trainings(files: RunFiles, launches: list[LoggedLaunch]) -> None:
+    """Report it if a text log begins again from the start, since that hides what came before."""
+    afresh = [
+        launch
+        for before, launch in pairwise(launches)
+        if launch.counts and not launch.event_logs and starts_afresh(launch.steps, launch.counts)
+        # Steps may count from 0 again while the epoch goes on.
+        if min(launch.epoch_ends, default=0) <= max(before.epoch_ends, default=0)
+    ]
+    if afresh and (path := afresh[-1].key.rsplit(" ", 2)[0]) in files:
+        files.problem(
+            path,
+            f"the run has {len(afresh) + 1} trainings that each began at the start. Only the last "
+            "one counts. The others are earlier launches, whose points are marked as abandoned",
+        )
+
+
 def _reached_its_end(
     launches: list[LoggedLaunch], by_epoch: set[str], printed: Printed, settings: dict[str, Any]
 ) -> bool:
     """Return whether the last launch has logged the last of the epochs that were planned."""
-    facts = printed.last.facts if printed.last and printed.last.marks else {}
-    planned = max(mapping(facts.get("position")).get("epoch_total", 0), 0) or planned_epochs(
-        settings
-    )
     # Where only batches are logged, the last epoch may have just begun.
-    if not planned or not launches or facts.get("is_mid_epoch", not by_epoch):
+    planned, is_mid_epoch = planned_epochs(settings), not by_epoch
+    if printed.last and printed.last.has_curves:
+        facts = printed.last.facts
+        planned = max(facts["position"]["epoch_total"], 0) or planned
+        is_mid_epoch = facts["is_mid_epoch"]
+    has_folds = any(map(_OF_A_FOLD.match, logged_metrics(launches)))  # more may follow
+    if not planned or not launches or is_mid_epoch or has_folds:
         return False
     epochs = [
         [*launch.epoch_ends, *(e for name in by_epoch for e in launch.steps.get(name, ()))]

@@ -4,9 +4,9 @@ import json
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from registry.base import limits
 from registry.base.locations import path_parts
@@ -90,9 +90,12 @@ def read_config(files: RunFiles, path: str) -> dict[str, Any]:
     return files.read(path, parse) or {}
 
 
-def find_configs(files: RunFiles) -> dict[str, dict[str, Any]]:
-    """Return the run's config files and their settings, the main one first."""
-    paths = files.paths
+def find_configs(files: RunFiles, others: Collection[str] = ()) -> dict[str, dict[str, Any]]:
+    """Return the run's config files and their settings, the main one first.
+
+    Files with one of the names `others` are left out.
+    """
+    paths = [path for path in files.paths if layout.base_name(path) not in others]
     top = [path for path in paths if "/" not in path and not path.startswith(".")]
     chosen = [path for path in [_HYDRA] if path in files]
     chosen += sorted(filter(layout.is_config, top), key=lambda p: (not p.startswith("config."), p))
@@ -117,6 +120,13 @@ def parse_if_settings(data: bytes) -> dict[str, Any] | None:
         return None
     usual = (key for key, value in settings.items() if not isinstance(value, list | dict))
     return settings if sum(bool(_USUAL_SETTING.search(key)) for key in usual) > 2 else None
+
+
+def probe_training_settings(stream: BinaryIO) -> str | None:
+    """Return "yes" if a JSON or YAML file has several of the settings that most trainings have."""
+    keys = (key for key, _ in _leaves(parse_yaml_config(stream.read(_SMALL_BYTES)), ""))
+    usual = {found[2] for key in keys if (found := _USUAL_SETTING.search(key))}
+    return "yes" if len(usual) > 1 else None
 
 
 def merged(configs: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import re
 from typing import BinaryIO
 
 from registry.base.masking import masked
+from registry.formats.text import text_blocks
 
 _TAIL = 65536
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -45,5 +46,5 @@ def cause_in(trace: str) -> str | None:
 
 def read_tail(stream: BinaryIO) -> str:
     """Return the end of a text file, for `RunFiles.stream`."""
-    stream.seek(max(stream.seek(0, io.SEEK_END) - _TAIL, 0))
-    return stream.read(_TAIL).decode(errors="replace")
+    size = stream.seek(0, io.SEEK_END)
+    return "".join(text_blocks(stream, max(size - _TAIL, 0) // 4 * 4, size))

@@ -1,7 +1,7 @@
 """A folder as the scan listed it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 #: A file's size, and a stamp that changes when it does: a modification time or an ETag.
@@ -46,6 +46,12 @@ class Folder:
         `probe` must be a module-level function. A file that cannot be read gives None.
         """
         return self._peek(f"{self.location.rstrip('/')}/{name}", self.files[name], probe)
+
+    def only(self, is_kept: Callable[[str], bool], prefix: str = "") -> "Folder":
+        """Return a copy with all subfolders, and only the files whose relative path `is_kept`."""
+        files = {name: entry for name, entry in self.files.items() if is_kept(prefix + name)}
+        folders = {n: each.only(is_kept, f"{prefix}{n}/") for n, each in self.folders.items()}
+        return replace(self, files=files, folders=folders)
 
     def event_files(self) -> list[str]:
         """Return the names of the TensorBoard event files directly in this folder."""

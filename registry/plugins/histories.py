@@ -35,7 +35,9 @@ _LIKELY_NAME = re.compile(
     r"metric|hist(ory|[_.])|progress|scalar|loss|curve|stats|results?[_.]|summary|reward|return"
     r"|(?<![a-z])(log(s|ging|ger)?|acc(s|urac[a-z]+)?|train(ing)?_?log)(?![a-z])"
 )
-_MENTIONS_METRIC = re.compile(r"loss|acc|rew|ret|score|err|auc|f1|iou|dice|mse|mae|psnr|bleu|ppl")
+_MENTIONS_METRIC = re.compile(
+    r"loss|acc|rew|ret|score|err|auc|f1|iou|dice|mse|mae|psnr|bleu|ppl|spearman|pearson|ndcg|mrr"
+)
 #: Words that show a row to be a sample, a prediction or a whole experiment.
 _NOT_TRAINING = re.compile(
     r"(.*_)?(actions?|obs|observations?|states|labels?|preds?|predictions?|true|prompt|question"
@@ -113,8 +115,9 @@ def _probe_table(stream: BinaryIO) -> str | None:
         stream.seek(0)
         text = with_line_feeds(read_head(stream, limits.MIB))
     data = (text.rpartition("\n")[0] if stream.read(1) else text).encode("utf-8", "replace")
+    reader = TableReader(io.BytesIO(data), len(data), None)
     try:
-        chunk = TableReader(io.BytesIO(data), len(data), None).read(None)
+        chunk = reader.read(None) if reader.may_be_log() else None
     except FormatError:
         return None
     if chunk is None or not _are_of_training(chunk.bookmark["keys"], chunk.curves):
@@ -122,7 +125,7 @@ def _probe_table(stream: BinaryIO) -> str | None:
     if chunk.bookmark["piece"]["progress"]["damaged"] > chunk.bookmark["rows"]:
         return None
     measured = (points for name, points in chunk.curves.items() if _is_metric(name))
-    strict = any(map(_EXPERIMENT.fullmatch, chunk.bookmark["keys"].values()))
+    strict = any(map(_EXPERIMENT.fullmatch, {*chunk.bookmark["keys"].values()} - {"fold"}))
     if any(_rises(points.steps.tolist(), strictly=strict) for points in measured):
         return f"{TABLE} {_digest(chunk.curves)}"
     return None

@@ -60,6 +60,7 @@ SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|eval|test")
 #: The first half of a metric's name, as in `epoch=2-val/loss=0.41.ckpt`.
 _HALF_A_NAME = re.compile(rf".*=.*|(.*[_-])?({SPLIT.pattern}|metrics?|loss)")
 LOG_NAME = re.compile(r"(.*[_.-])?(metrics?|logs?|progress|history|scalars|loss(es)?)([_.-].*)?")
+_OUTPUT = re.compile(r"(.*[_-])?(logs?|results?|runs?|outputs?|exp(eriment)?s?)([_-].*|\d*)")
 _SETTINGS = (".hydra", "params")
 _DATA = re.compile(r"data(sets?)?|\.?cache|processed|features|embeddings|latents|site-packages")
 
@@ -296,6 +297,11 @@ def holds_models(folder: Folder) -> bool:
 def is_saves(name: str) -> bool:
     """Return whether a folder is named like `checkpoints` or `final_model`."""
     return bool(_SAVES.fullmatch(name.lower()))
+
+
+def is_output(name: str) -> bool:
+    """Return whether a folder is named like `results` or `logs`, which trainings write into."""
+    return bool(_OUTPUT.fullmatch(name.lower()))
 
 
 def has_config(folder: Folder) -> bool:

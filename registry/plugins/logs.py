@@ -239,6 +239,16 @@ def step_range(spans: Mapping[str, tuple[int, int]]) -> tuple[int, int] | None:
     return min(first for first, _ in chosen), max(last for _, last in chosen)
 
 
+def starts_afresh(spans: Mapping[str, tuple[int, int]], counts: Mapping[str, int]) -> bool:
+    """Return whether a launch's longest curve begins where training does, as no resume's would.
+
+    That is at step 0 or 1, or no later than the distance between its points.
+    """
+    name = max(counts, key=counts.__getitem__)
+    first, last = spans[name]
+    return first <= max(1, (last - first) / max(counts[name] - 1, 1))
+
+
 def check_curve_count(count: int) -> None:
     """Raise `FormatError` if a log has too many curves."""
     if count > limits.LOG_CURVES:

@@ -126,7 +126,7 @@ def _role_by_itself(path: str, has_tensors: bool, format: str | None) -> Role:
     if format == "onnx" or lowered.endswith(_EXPORTS):
         return "export"
     is_model = has_tensors or looks_like_model(path) or shards.shard_of(path) is not None
-    return "weights" if is_model else "other"
+    return "weights" if is_model or format == "thinc" else "other"
 
 
 def weight_files(files: Iterable[AnyFile]) -> list[AnyFile]:

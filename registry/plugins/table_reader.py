@@ -40,6 +40,10 @@ _OUT_OF = re.compile(r"\s*(\d+)\s*/\s*\d+\s*")
 _TIME_COLUMNS = ("timestamp", "wall_time", "walltime", "time", "datetime")
 _NAME_COLUMNS = ("metric", "name", "tag", "key")
 _SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "subset", "set")
+#: Columns that number the trainings in one table.
+_TRAINING_COLUMNS = ("fold", "seed", "trial", "run")
+#: Printed dicts whose only counter is an epoch such as `0.25`. They are read as a printed log.
+_PRINTED_FRACTION = re.compile(r"\s*\{'(?!.*steps?')(?=.*'epoch': ('|\d+\.))")
 _MENTIONS_STEP = re.compile(r"step|ite?r|epoch|episode|update|round|frame", re.IGNORECASE)
 #: A table that is not named like a log has to have a column of steps this early.
 _TRIAL_BYTES = limits.MIB
@@ -93,7 +97,8 @@ class TableReader:
 
     def may_be_log(self) -> bool:
         """Return whether the file is not empty, and is named like a log or mentions a step."""
-        return bool(self._size) and (self._is_named or bool(_MENTIONS_STEP.search(self._head)))
+        has_steps = _MENTIONS_STEP.search(self._head) and not _PRINTED_FRACTION.match(self._head)
+        return bool(self._size and (self._is_named or has_steps))
 
     def names_steps(self) -> bool:
         """Return whether its first line has a column of steps."""
@@ -142,6 +147,10 @@ class TableReader:
             cells.add(self._renamed(block))
         if cells.rows < then["rows"] or cells.keys != then["keys"]:
             return None
+        # Only the whole table shows whether it has several trainings.
+        trainings = cells.get("number", cells.column(_TRAINING_COLUMNS)).values
+        if set(trainings.tolist()) - {then["only_training"]}:
+            return None
         # A line that had no end may have gone on.
         if cells.digest(then["piece_row"], then["rows"]) != then["piece_digest"]:
             return None
@@ -156,7 +165,9 @@ class TableReader:
         piece["progress"]["damage"] = masked(piece["progress"]["damage"])
         piece_digest = cells.digest(cells.piece_row, cells.rows)
         axis, at_new_epoch = _find_axis(cells, at_new_epoch)
-        curves, faults = _to_curves(cells, axis)
+        column = cells.column(_TRAINING_COLUMNS)
+        trainings = np.unique(cells.get("number", column).values).tolist()
+        curves, faults = _to_curves(cells, axis, column if len(trainings) > 1 else None)
         if self._metric is not None:
             curves = {self._metric: curves["y"]} if "y" in curves else {}
         bookmark = {
@@ -167,6 +178,7 @@ class TableReader:
             "keys": cells.keys,
             "count": cells.count,
             "axis": axis,
+            "only_training": trainings[0] if len(trainings) == 1 else None,
             "trends": cells.trends,
             "at_new_epoch": at_new_epoch,
             "bad_lines": masked(blocks.damage[:3]),
@@ -373,8 +385,13 @@ def _find_axis(cells: _Cells, so_far: _AtNewEpoch) -> tuple[str, _AtNewEpoch]:
     return epoch if now["goes_back"] and not now["goes_on"] else axis, now
 
 
-def _to_curves(cells: _Cells, axis: str) -> tuple[dict[str, Points], list[str]]:
-    """Build curves from the new cells, and free them. Also describes rows without a step."""
+def _to_curves(
+    cells: _Cells, axis: str, trainings: str | None
+) -> tuple[dict[str, Points], list[str]]:
+    """Build curves from the new cells, and free them. Also describes rows without a step.
+
+    `trainings` is a column such as `fold`, which may tell several trainings apart.
+    """
     clock = cells.column(_TIME_COLUMNS)
     has_step = np.zeros(cells.rows - cells.known_rows, bool)
     has_step[cells.get("step", axis).rows] = True
@@ -383,18 +400,28 @@ def _to_curves(cells: _Cells, axis: str) -> tuple[dict[str, Points], list[str]]:
     summaries = cells.get("step", usual).rows.copy()
     steps, times = cells.pop_dense("step", axis, 0), cells.pop_dense("time", clock, np.nan)
     lacks_step, found = np.zeros_like(has_step), dict[str, _Sparse]()
-    for name, values in _metrics(cells, axis, clock, times):
+    metrics = _metrics(cells, axis, clock, times)
+    if trainings and _starts_again(numbers := cells.get("number", trainings), steps):
+        codes = np.zeros(len(steps), np.int64)
+        codes[numbers.rows] = np.nan_to_num(numbers.values).clip(0, 2**53)
+        metrics = (
+            (f"{cells.keys[trainings]}_{number}/{name}", own)
+            for name, values in metrics
+            if name != trainings
+            for number, own in _by_word(values, codes)
+        )
+    for name, values in metrics:
         lacks_step[values.rows[~has_step[values.rows]]] = True
         if len((own := values.where(has_step[values.rows])).rows):
             name = masked(name)
             found[name] = _merge_by_row(found[name], own) if name in found else own
             check_curve_count(len(found))
     curves = {}
-    for name, (rows, numbers) in sorted(found.items(), key=lambda pair: int(pair[1].rows[0])):
+    for name, (rows, own_values) in sorted(found.items(), key=lambda pair: int(pair[1].rows[0])):
         # Metrics that are in every row share their steps and times.
         at = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
         curves[name] = Points(
-            steps[at], numbers, times[at if times.strides[0] else slice(len(rows))], rows
+            steps[at], own_values, times[at if times.strides[0] else slice(len(rows))], rows
         )
     lacks_step[summaries] = False
     if not cells.known_rows:  # rows above the first point may hold settings
@@ -405,6 +432,12 @@ def _to_curves(cells: _Cells, axis: str) -> tuple[dict[str, Points], list[str]]:
     for row, cell in cells.no_steps.get(axis, ()):
         faults[row] = f"row {row + 1}: {cell} is not a whole {axis}"
     return curves, [faults[row] for row in sorted(faults)]
+
+
+def _starts_again(numbers: _Sparse, steps: NDArray[Any]) -> bool:
+    """Return whether the steps stop rising where a column's number changes, as with a new fold."""
+    rises = np.diff(steps[numbers.rows])[np.diff(numbers.values) != 0] > 0
+    return bool(not rises.all() and rises.mean() <= 0.5)
 
 
 def _metrics(

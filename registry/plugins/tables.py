@@ -11,7 +11,8 @@ from registry.errors import FormatError
 from registry.formats.text import excerpt
 from registry.plugins import histories, layout, logs
 from registry.plugins.cache import LOG, Note
-from registry.plugins.files import RunFiles
+from registry.plugins.files import RunFiles, cache_of
+from registry.plugins.folder import Probe
 from registry.plugins.launches import LoggedLaunch, add_logs, logged_metrics
 from registry.plugins.log_file import LogFile
 from registry.plugins.logs import LaunchLog, LogNote
@@ -131,12 +132,14 @@ def _is_coarse(table: TableLog | histories.HistoryLog) -> bool:
     return table.counts_epochs or (isinstance(table, histories.HistoryLog) and not table.axis)
 
 
+def peek(files: RunFiles, path: str, probe: Probe) -> str | None:
+    """Return what `probe` says of a run's file, and ask again only once that changes."""
+    note = cache_of(files).note(probe.__name__, path, lambda stream, _: {"verdict": probe(stream)})
+    return note.get("verdict")
+
+
 def probe_files(files: RunFiles, paths: Iterable[str]) -> dict[str, str]:
     """Return what `probe_curves` says of the files with curves whose ending does not show that."""
-
-    def fresh(stream: BinaryIO, _: Note) -> Note:
-        return {"verdict": histories.probe_curves(stream)}
-
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[layout.folder_of(path)].append(layout.base_name(path))
@@ -147,8 +150,7 @@ def probe_files(files: RunFiles, paths: Iterable[str]) -> dict[str, str]:
         for name in histories.worth_a_look(names, any_name=not layout.save_folder(folder + "_"))
         if not name.endswith(_CSV + _LINES) and files.size(folder + name) > 0
     )
-    notes = {path: files._cache.note("probe", path, fresh) for path in likely}
-    return {path: note["verdict"] for path, note in notes.items() if note.get("verdict")}
+    return {path: found for path in likely if (found := peek(files, path, histories.probe_curves))}
 
 
 def find_tables(files: RunFiles, paths: Iterable[str]) -> list[TableLog | histories.HistoryLog]:

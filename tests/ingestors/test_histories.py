@@ -197,3 +197,38 @@ def test_a_save_folder_is_one_checkpoint_with_its_text_files(lite, tmp_path):
     assert rows(lite, "SELECT count(*) FROM checkpoint_files GROUP BY checkpoint_id") == [(4,)] * 2
     assert not problems(lite)
     assert all(complete for (complete,) in rows(lite, "SELECT is_complete FROM checkpoints"))
+
+
+def test_speechbrains_checkpoints_are_scored_by_their_own_file(lite, tmp_path):
+    write(tmp_path / "run/hyperparams.yaml", "lr: 0.1\n")
+    for number in (1, 2):
+        folder = tmp_path / f"run/save/CKPT+2024-01-0{number}+10-00-00+00"
+        save(folder / "model.ckpt", number)
+        write(folder / "CKPT.yaml", f"end-of-epoch: true\nWER: {number}.5\nunixtime: 1.7e9\n")
+    lite.ingest(tmp_path / "run")
+    query = "SELECT score_name, score, is_best FROM checkpoints ORDER BY score"
+    assert rows(lite, query) == [("WER", 1.5, True), ("WER", 2.5, False)]
+
+
+def test_spacys_two_pipelines_are_scored_by_their_weighted_metrics(lite, tmp_path):
+    config = "[training]\ndropout = 0.1\n[training.score_weights]\ntag_acc = 0.5\nents_f = 0.5\n"
+    for name, value in [("best", 0.75), ("last", 0.25)]:
+        folder = tmp_path / f"output/model-{name}"
+        performance = {"tag_acc": 0.5, "ents_f": value, "ner_loss": 9}
+        write(folder / "meta.json", {"spacy_version": ">=3.7", "performance": performance})
+        write(folder / "config.cfg", config)
+        write(folder / "ner/model", name)
+    lite.ingest(tmp_path)
+    assert runs(lite) == {"output": "spacy"}
+    query = "SELECT score, is_best, is_complete FROM checkpoints ORDER BY score"
+    assert rows(lite, query) == [(0.375, False, True), (0.625, True, True)]
+    lite.fetch("output@best", tmp_path / "fetched")
+    assert (tmp_path / "fetched/ner/model").read_text() == "best"
+
+
+def test_a_wrappers_arguments_add_to_the_trainers_settings(lite, tmp_path):
+    write(tmp_path / "run/trainer_state.json", {"global_step": 1, "log_history": []})
+    write(tmp_path / "run/additional_config.json", {"lora_dtype": "x"})
+    write(tmp_path / "run/args.json", {"output_dir": "run", "lora_rank": 8})
+    lite.ingest(tmp_path / "run")
+    assert rows(lite, "SELECT key FROM params ORDER BY key") == [("lora_rank",), ("output_dir",)]

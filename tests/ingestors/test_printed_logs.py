@@ -152,6 +152,101 @@ SHAPES = {
         "".join(f"[{n}]\tvalid-logloss:0.{n}\n" for n in (1, 2)),
         {"valid-logloss": [(1, 0.1), (2, 0.2)]},
     ),
+    "boxes with one value a line": (
+        "".join(
+            f"--------\n| rollout/ |   |\n|    ep_rew_mean | {n}.5 |\n| time/ |   |\n"
+            f"|    iterations | {n} |\n|    total_timesteps | {64 * n} |\n--------\n"
+            for n in (1, 2)
+        ),
+        {"rollout/ep_rew_mean": [(64, 1.5), (128, 2.5)]},
+    ),
+    "fractions of epochs, each before its bar": (
+        "".join(
+            f"\r 9%|#  | {n - 1}/8 [00:01<00:09]\r   \r{{'loss': '0.{n}', 'epoch': '{e}'}}\n"
+            f"\r 9%|#  | {n}/8 [00:01<00:09]"
+            for n, e in [(2, 0.5), (4, 1), (6, 1.5)]
+        ),
+        {"loss": [(2, 0.2), (4, 0.4), (6, 0.6)], "epoch": [(2, 0.5), (4, 1), (6, 1.5)]},
+    ),
+    "fractions of epochs, glued to their bars": (
+        "".join(
+            f" 9%|#  | {n}00/900 [00:01<00:09, 1.0it/s]{{'loss': 0.{n}, 'epoch': 0.{n}}}\n"
+            f"{{'eval_loss': {n}.5, 'epoch': 0.{n}}}\n"
+            for n in (1, 2)
+        ),
+        {
+            "loss": [(100, 0.1), (200, 0.2)],
+            "eval_loss": [(100, 1.5), (200, 2.5)],
+            "epoch": [(100, 0.1), (100, 0.1), (200, 0.2), (200, 0.2)],
+        },
+    ),
+    "fractions of epochs, long after their bar": (
+        "100%|###| 900/900 [00:01<00:00, 1.0it/s]"
+        + "".join(f"{{'loss': {n}.5, 'epoch': 0.{n}}}\n" for n in (2, 4))
+        + "100%|###| 900/900 [00:01<00:00, 1.0it/s]\n",
+        {"loss": [(1, 2.5), (2, 4.5)], "epoch": [(1, 0.2), (2, 0.4)]},
+    ),
+    "nothing but dicts with fractions of epochs": (
+        "".join(f"{{'loss': 0.{n}, 'epoch': {n / 2}}}\n" for n in (1, 2, 3, 4)),
+        {"loss": [(n, n / 10) for n in (1, 2, 3, 4)], "epoch": [(n, n / 2) for n in (1, 2, 3, 4)]},
+    ),
+    "the running averages of an evaluation": (
+        "".join(
+            f"Epoch {n} loss 0.{n}\nTest: [0/9] err: 9.0 Acc@1: 11.0 (11.0)\n"
+            f"Test: [9/9] err: 8.0 Acc@1: 12.0 ( {n}.5)\n"
+            for n in (1, 2)
+        ),
+        {"loss": [(1, 0.1), (2, 0.2)], "Test_Acc@1": [(1, 1.5), (2, 2.5)]},
+    ),
+    "COCO's summary": (
+        "".join(
+            f"Epoch {n} loss 0.{n}\n"
+            + "".join(
+                f"IoU metric: {kind}\n"
+                + "".join(
+                    f" Average Precision  (AP) @[ IoU={iou:9} | area=   all | maxDets=100 ]"
+                    f" = 0.{n}{k}{at}\n"
+                    for at, iou in enumerate(["0.50:0.95", "0.50", "0.75"])
+                )
+                for k, kind in enumerate(["bbox", "segm"])
+            )
+            for n in (1, 2)
+        ),
+        {"loss": [(1, 0.1), (2, 0.2)]}
+        | {
+            f"val_{kind}_{name}": [(n, float(f"0.{n}{k}{at}")) for n in (1, 2)]
+            for k, kind in enumerate(["bbox", "segm"])
+            for at, name in enumerate(["AP", "AP50", "AP75"])
+        },
+    ),
+    "two tables in turn, with bars and a row for each class": (
+        "".join(
+            f"  Epoch   box_loss   cls_loss\n  {n}/9   1.{n}   2.{n}: 100%|##| 4/4 [00:05<00:00]\n"
+            "  Class   Box(P   mAP50): 100%|##| 8/8 [00:03<00:00]\n"
+            f"  all   0.9   0.{n}\n  cat   0.5   0.5\n"
+            for n in (1, 2)
+        ),
+        {
+            "box_loss": [(1, 1.1), (2, 1.2)],
+            "cls_loss": [(1, 2.1), (2, 2.2)],
+            "mAP50": [(1, 0.1), (2, 0.2)],
+        },
+    ),
+    "a split in the epoch's name": (
+        "".join(
+            f"Epoch(train) [{n}][5/5] loss: 0.{n}\nEpoch(val) [{n}][2/2] top1: {n}.5\n"
+            for n in (1, 2)
+        ),
+        {
+            "train_loss": [(5, 0.1), (10, 0.2)],
+            "val_top1": [(5, 1.5), (10, 2.5)],
+            "epoch": [(5, 1), (5, 1), (10, 2), (10, 2)],
+        },
+    ),
+    "a source line's number": (
+        "".join(f"solver.cpp:228] Iteration {n}, loss = 0.{n}\n" for n in (1, 2)),
+        {"loss": [(1, 0.1), (2, 0.2)]},
+    ),
     "a count of right answers": (
         "".join(f"Epoch {n}: Test set: Accuracy: 98{n}/1000 (98.{n}%)\n" for n in (1, 2)),
         {"Test_Accuracy": [(1, 98.1), (2, 98.2)]},
@@ -287,7 +382,10 @@ def test_trainings_in_one_log_are_launches_with_their_own_settings_and_times(lit
             f"2026-03-01 {hour:02}:{10 * n:02}:00 - {line}\n" for n, line in enumerate(lines)
         )
 
-    ingest(lite, tmp_path, launch(0.1, 1, 1, 2, 3) + launch(0.2, 2, 1, 2) + launch(0.3, 3, 3, 4))
+    text = launch(0.1, 1, 1, 2, 3) + launch(0.2, 2, 1, 2) + launch(0.3, 3, 3, 4)
+    write(tmp_path / "train.log", text)
+    [problem] = lite.ingest(tmp_path).problems
+    assert problem.cause.startswith("the run has 2 trainings that each began at the start")
     query = "SELECT launch, step FROM metrics WHERE name = 'loss' AND NOT abandoned ORDER BY step"
     assert rows(lite, query) == [(1, 1), (1, 2), (2, 3), (2, 4)]
     assert settings(lite)["lr"] == "0.3"
@@ -463,3 +561,92 @@ def test_a_console_above_a_trainers_run_is_named_and_no_second_run(name, lite, t
     unread = [each.location for each in lite.ingest(tmp_path).unread]
     assert unread == [f"{tmp_path}/{name}"]
     assert [run.name for run in lite.runs()] == ["lightning_logs/version_0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "heading", "line"),
+    [
+        ("train.log", "", "--- Fold {0}/2 ---\n", "Epoch {1}/2 val_acc: 0.{0}{1}\n"),
+        ("train.log", "", "", "fold={0} epoch={1} val_acc=0.{0}{1}\n"),
+        ("log.csv", "fold,epoch,val_acc\n", "", "{0},{1},0.{0}{1}\n"),
+    ],
+)
+def test_each_fold_has_its_own_curves_and_none_stands_for_the_run(
+    name, header, heading, line, lite, tmp_path
+):
+    folds = [heading.format(f) + line.format(f, 1) + line.format(f, 2) for f in (1, 2)]
+    assert ingest(lite, tmp_path, header + folds[0], name)["val_acc"] == [(1, 0.11), (2, 0.12)]
+    assert ingest(lite, tmp_path, header + "".join(folds), name) == {
+        "fold_1/val_acc": [(1, 0.11), (2, 0.12)],
+        "fold_2/val_acc": [(1, 0.21), (2, 0.22)],
+    }
+    assert rows(lite, "SELECT count(*) FROM metrics WHERE abandoned") == [(0,)]
+    assert [(run.steady_score, run.status) for run in lite.runs()] == [(None, "unknown")]
+
+
+def test_a_seed_for_each_episode_makes_no_trainings(lite, tmp_path):
+    text = "episode,seed,reward\n" + "".join(f"{n},{7 * n},0.5\n" for n in range(1, 7))
+    assert ingest(lite, tmp_path, text, "log.csv").keys() == {"seed", "reward"}
+
+
+def test_an_unrelated_training_takes_over_no_point_of_the_one_before(lite, tmp_path):
+    first = "".join(f"step {n} loss: 0.5 val_acc: 0.9\n" for n in (10, 20, 30, 40))
+    write(tmp_path / "train.log", first + "step 15 loss: 0.7\nstep 30 loss: 0.6\n")
+    lite.ingest(tmp_path)
+    query = "SELECT name, step FROM metrics WHERE NOT abandoned ORDER BY step"
+    assert rows(lite, query) == [("loss", 15), ("loss", 30)]
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+def test_dated_logs_that_start_afresh_are_runs_unless_they_share_models(has_model, lite, tmp_path):
+    write(tmp_path / "a/train_2026-01-09.log", epochs(1, 2))
+    write(tmp_path / "a/train_2026-01-10.log", epochs(3, 4))
+    write(tmp_path / "a/train_2026-01-11.log", epochs(1, 2, 3).replace("loss: ", "loss: 1"))
+    if has_model:
+        save(tmp_path / "a/best.pt", 1)
+    report = lite.ingest(tmp_path)
+    expected = [("a", 3)] if has_model else [("a/train_2026-01-09", 4), ("a/train_2026-01-11", 3)]
+    assert [(run.name, run.steps) for run in lite.runs()] == expected
+    assert (len(report.problems), report.unread) == (has_model, [])
+
+
+def test_a_copy_of_a_log_adds_no_launch(lite, tmp_path):
+    write(tmp_path / "stdout.log", "Starting\n" + epochs(1, 2, 3))
+    assert len(ingest(lite, tmp_path, epochs(1, 2, 3))["loss"]) == 3
+
+
+def test_tables_of_metrics_without_steps_are_named(lite, tmp_path):
+    write(tmp_path / "run/train.log", epochs(1, 2))
+    write(tmp_path / "a/cv.csv", "fold,val_acc\n1,0.5\n2,0.6\n")
+    write(tmp_path / "a/prices.csv", "day,value\n1,0.5\n2,0.6\n")
+    write(tmp_path / "b/out.txt", "train_loss  val_loss\n0.9  0.8\n0.7  0.7\n")
+    unread = {each.location for each in lite.ingest(tmp_path).unread}
+    assert unread == {f"{tmp_path}/a/cv.csv", f"{tmp_path}/b/out.txt"}
+
+
+def test_a_config_alone_is_an_empty_run_only_among_results(lite, tmp_path):
+    for folder in ("runs/a", "configs/b", "experiments/c"):
+        write(tmp_path / folder / "config.yaml", "train:\n  lr: 0.1\n  batch_size: 4\n")
+    write(tmp_path / "runs/server/config.yaml", "port: 80\n")
+    lite.ingest(tmp_path)
+    assert rows(lite, "SELECT name, is_empty FROM runs") == [("runs/a", True)]
+
+
+def test_explain_names_the_files_that_make_a_folder_a_run(lite, tmp_path):
+    for name in ("a.png", "b.png", "notes.md", "args.json"):
+        write(tmp_path / name, {"lr": 0.1})
+    write(tmp_path / "lstm.log", epochs(1, 2))
+    assert "because of args.json and lstm.log." in lite.explain(tmp_path)[0].detail
+
+
+@pytest.mark.parametrize(
+    ("message", "stored"),
+    [
+        ("login failed with password hunter2 for me", "login failed with password *** for me"),
+        ("the password is 'open sesame'", "the password is ***"),
+        ("password authentication failed", "password authentication failed"),
+    ],
+)
+def test_a_password_in_an_errors_sentence_is_masked(message, stored, lite, tmp_path):
+    ingest(lite, tmp_path, f"{epochs(1, 2)}OSError: {message}\n")
+    assert rows(lite, "SELECT failure FROM runs") == [(f"OSError: {stored}",)]

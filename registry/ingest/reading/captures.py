@@ -36,8 +36,9 @@ def hand_over_captures(
             del runs[location]
             if len(repeated := set[str]().union(*owners)) == 1:
                 owner = runs[repeated.pop()]
-                [entry] = entries[location].values()
-                entries[owner.location][locations.relative(location, owner.folder)] = entry
+                for name, entry in entries[location].items():
+                    path = locations.relative(locations.join(run.folder, name), owner.folder)
+                    entries[owner.location][path] = entry
         elif location in captures and launches and _project_of(run) in above_silent_runs:
             del runs[location]
         elif launches:
@@ -74,4 +75,4 @@ def _stretches(run: FoundRun, entries: Entries, probes: Probes) -> list[list[str
         probes.peek(locations.join(run.folder, path), entries[path], finding.probe_stretches)
         for path in logs
     )
-    return [line.split() for each in found if each for line in each.split("\n")]
+    return [launch for verdict in found for launch in finding.stretches(verdict)]

@@ -49,6 +49,8 @@ class Survey:
     symlinks: dict[str, str] = field(default_factory=dict)
     #: The folders that are no run, each with its path below the root.
     unclaimed: list[tuple[str, Folder]] = field(default_factory=list)
+    #: The folders that are runs, as they were listed, by location.
+    claimed: dict[str, Folder] = field(default_factory=dict)
     #: What trackers say of their runs. `join_ties` acts on it.
     ties: dict[str, Ties] = field(default_factory=dict)
     #: What was found, and has turned out to be no run as it stands.
@@ -401,6 +403,7 @@ class _RunSearch:
     def _add_folder(self, tree: Tree, path: str, folder: Folder, claim: _Claim) -> None:
         """Add a claimed folder as a run, with the files of the subfolders that are part of it."""
         entries = dict(folder.files)
+        self.result.claimed[folder.location] = folder
         ask_ties = catalog.having("ties").get(claim.reader)
         try:
             if ask_ties is not None:

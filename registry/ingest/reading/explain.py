@@ -1,8 +1,10 @@
 """Says how the files under a path are read, or why they are not. It stores nothing."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from registry.base import locations
 from registry.base.wording import counted
@@ -11,6 +13,7 @@ from registry.ingest.reading import unread
 from registry.ingest.reading.discover import Survey, join_ties, local_location, survey
 from registry.ingest.reading.probes import Probes
 from registry.ingest.reading.read import Task, read_run
+from registry.ingestors import catalog
 from registry.plugins import cache
 from registry.plugins.cache import Note
 from registry.plugins.logs import LogNote
@@ -48,14 +51,28 @@ def _of_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
         notes[path][kind] = note
     uses = [(path, use) for path in sorted(entries) for use in _uses(path, notes[path], reading)]
     roles = sorted({role for _, (role, _) in uses} - {NOT_READ, "curves"})
-    why = (
-        f"It is the first reader to claim this. It found: {', '.join(roles) or 'nothing to read'}."
-    )
+    why = f"{_why_claimed(found, scan)} It found: {', '.join(roles) or 'nothing to read'}."
     yield Explanation(found.location, found.name, found.reader, "run", why)
     for path, (role, detail) in uses:
         yield Explanation(
             locations.join(found.folder, path), found.name, found.reader, role, detail
         )
+
+
+def _why_claimed(found: FoundRun, scan: Survey) -> str:
+    """Name the files that make a reader claim a run, by leaving out all that it can do without."""
+    if (folder := scan.claimed.get(found.location)) is None:
+        return "It is the first reader to know this file by its content."
+    claim = catalog.readers()[found.reader].ingestor.claim
+    needed = sorted(path + name for path, each in folder.walk() for name in each.files)
+    for size in (2**power for power in reversed(range(len(needed).bit_length()))):
+        for spare in [set(needed[at : at + size]) for at in range(0, len(needed), size)]:
+            fewer = [path for path in needed if path not in spare]
+            with suppress(Exception):  # a plug-in may rely on a file that is now left out
+                if claim(folder.only(set(fewer).__contains__)) is not None:
+                    needed = fewer
+    evidence = " and ".join(needed[:5]) or "the names of its subfolders"
+    return f"It is the first reader to claim this folder, because of {evidence}."
 
 
 def _uses(path: str, notes: dict[str, Note], reading: Reading) -> Iterator[tuple[str, str]]:
@@ -105,7 +122,7 @@ def _log_uses(kind: str, note: Note, problem: str | None) -> Iterator[tuple[str,
     yield _LOG_KINDS[kind], "; ".join(filter(None, details))
     by_example = defaultdict(list)
     for name, count in points.items():
-        by_example[facts.get("examples", {}).get(name)].append(
+        by_example[facts.get("examples", {}).get(re.sub(r"^fold_\d+/", "", name))].append(
             f"{name} ({counted(count, 'point')})"
         )
     for example, names in by_example.items():

@@ -11,7 +11,7 @@ from registry.errors import FormatError
 from registry.ingest.reading.discover import Survey
 from registry.plugins import Run, layout, roles
 from registry.plugins.cache import TABLE_ENDINGS, FileCache
-from registry.plugins.folder import is_event_file
+from registry.plugins.folder import Folder, is_event_file
 from registry.plugins.printed import finding
 
 MODEL, LOG, TRACKER, DELETED = "model file", "log", "tracker's folder", "deleted run"
@@ -84,6 +84,13 @@ def _has_metrics(path: str, files: FileCache) -> bool:
         return False
 
 
+def _few_tables(folder: Folder) -> list[str]:
+    """Return the tables in a folder, unless it is a data set's or has too many to look into."""
+    if len(folder.files) > _MOST_TEXTS or layout.is_in_data(folder.name):
+        return []
+    return [name for name in folder.files if name.endswith(TABLE_ENDINGS)]
+
+
 def outside_of_runs(surveys: list[Survey]) -> dict[str, str]:
     """Find the files that look like output and belong to no run, by location."""
     found = {}
@@ -92,7 +99,7 @@ def outside_of_runs(surveys: list[Survey]) -> dict[str, str]:
             for path, kind in training_output(prefix + name for name in folder.files).items():
                 up = "../" * (prefix.count("/") - path.count("/"))  # to a tracker's folder
                 found[locations.join(folder.location, up + locations.leaf(path))] = kind
-            for name in finding.possible_logs(folder):
+            for name in (*finding.possible_logs(folder), *_few_tables(folder)):
                 location = locations.join(folder.location, name)
                 if location not in survey.runs and folder.peek(name, finding.probe_metric_lines):
                     found[location] = LOG

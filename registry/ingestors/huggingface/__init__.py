@@ -166,7 +166,7 @@ class TrainingReader:
         config, adapter = self._config, self._adapter
         sections = {"model": _tidy(config)} if config else {}
         sections |= {"adapter": _tidy(adapter)} if adapter else {}
-        settings = _tidy(self._arguments or self._recipe()) | sections
+        settings = _tidy(self._wrapper_settings() | self._arguments) | sections
         for launch in self._launches:
             if arguments := _logged(launch, "args"):
                 launch.settings = _tidy(arguments) | sections
@@ -196,10 +196,10 @@ class TrainingReader:
             provenance=provenance,
         )
 
-    def _recipe(self) -> dict[str, Any]:
-        """Return the settings of a wrapper such as LLaMA-Factory, in the run's only YAML file."""
-        paths = [p for p in self._files.paths if "/" not in p and p.endswith((".yaml", ".yml"))]
-        return configs.read_config(self._files, paths[0]) if len(paths) == 1 else {}
+    def _wrapper_settings(self) -> dict[str, Any]:
+        """Return the config of a wrapper such as LLaMA-Factory, which has the Trainer's keys."""
+        found = configs.find_configs(self._files, others=(_CONFIG, ADAPTER)).values()
+        return next((each for each in found if each.keys() & {"output_dir", "learning_rate"}), {})
 
     def _document(self, name: str) -> tuple[str, dict[str, Any]]:
         """Return the path and contents of the newest readable file of this name in the run."""

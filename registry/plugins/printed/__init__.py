@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypedDict, cast
 
 from registry.curves.metrics import direction_of
 from registry.plugins import layout, logs
@@ -15,9 +15,31 @@ from registry.plugins.log_file import LogFile
 from registry.plugins.printed import finding
 from registry.plugins.records import Checkpoint, Curve, Evaluation
 from registry.plugins.saves import natural, stem
-from registry.plugins.tables import probe_files
+from registry.plugins.tables import peek, probe_files
 
 _MOST_LOGS = 500
+
+
+class Facts(TypedDict):
+    """What a printed log says besides its points, and all that is needed to read on from there."""
+
+    size: int
+    #: Appended lines can be read without the earlier ones.
+    can_go_on: bool
+    #: The fields of `scanner.Position` after the last line.
+    position: dict[str, Any]
+    #: The fields of `reader._Axis`. The first is the unit of its steps.
+    axis: tuple[Any, ...]
+    #: The key of each series that is a curve, with the curve's name.
+    names: list[tuple[Any, str]]
+    examples: dict[str, str]
+    #: The settings that were printed where training began, each with the first row after them.
+    settings: list[tuple[int, dict[str, Any]]]
+    #: The values of an evaluation after the last line of training.
+    results: dict[str, float]
+    mentions_best: bool
+    failure: str | None
+    is_mid_epoch: bool
 
 
 class PrintedLog(LogFile):
@@ -48,14 +70,16 @@ class PrintedLog(LogFile):
         return self._cache.note(PRINTED, self.path, fresh, again=from_top)
 
     @property
-    def facts(self) -> dict[str, Any]:
-        """Return what was found besides the points. `reader.read_chunk` has the keys."""
-        return self._note["bookmark"] if self._cached.get("value") else {}
+    def is_read(self) -> bool:
+        return bool(self._cached.get("value"))
 
-    @cached_property
-    def marks(self) -> list[str]:
-        """Return a mark for each of its launches. A log without curves has none."""
-        return list(map(finding.launch_mark, self.launch_logs())) if self.facts else []
+    @property
+    def facts(self) -> Facts:
+        return cast(Facts, self._note["bookmark"])
+
+    @property
+    def has_curves(self) -> bool:
+        return self.is_read and any(launch["curves"] for launch in self._note["launches"])
 
     @property
     def end(self) -> tuple[int, int]:
@@ -95,24 +119,27 @@ def add_printed_logs(launches: list[LoggedLaunch], files: RunFiles) -> Printed:
     tables = probe_files(files, paths)
     paths = [path for path in paths if path not in tables and path not in files.patterns]
     paths = [*filter(files.__contains__, files.patterns), *paths]
-    read = [log for path in paths[:_MOST_LOGS] if (log := PrintedLog(files, path)).facts]
-    training = _own_trainings([log for log in read if log.marks])
+    read = [log for path in paths[:_MOST_LOGS] if (log := PrintedLog(files, path)).is_read]
+    training = _own_trainings(files, [log for log in read if log.has_curves])
     found = Printed(last=training[-1] if training else read[0] if len(read) == 1 else None)
     if not logged_metrics(launches):
         for log in training:
             _add_launches(launches, log, found)
+        read = [log for log in read if log.is_read]  # one may have failed at a second reading
+        training = [log for log in training if log.is_read]
+        found.last = found.last if found.last in read else None
     for log in training or filter(None, [found.last]):
         if settings := log.settings_at():
             found.settings = {log.path: settings}
     if found.last:
         found.failure = _failure(found.last, read)
     found.evaluating = [
-        log for log in read if log.facts["results"] and (log is found.last or not log.marks)
+        log for log in read if log.facts["results"] and (log is found.last or not log.has_curves)
     ]
     return found
 
 
-def _own_trainings(training: list[PrintedLog]) -> list[PrintedLog]:
+def _own_trainings(files: RunFiles, training: list[PrintedLog]) -> list[PrintedLog]:
     """Put a run's logs in order, without those that repeat another or are runs of their own."""
     others = set()
     for folder, group in groupby(training, lambda log: layout.folder_of(log.path)):
@@ -121,11 +148,14 @@ def _own_trainings(training: list[PrintedLog]) -> list[PrintedLog]:
     training = [log for log in training if log.path not in others]
     # What a scheduler has caught repeats the run's own log, wherever in it that job began.
     written = [log for log in training if not finding.is_capture(layout.base_name(log.path))]
+    if len(training := written or training) < 2:
+        return training
     own, seen = [], set[str]()
-    for log in written or training:
-        if not any(finding.repeats(mark, seen) for mark in log.marks):
+    for log in training:
+        launches = finding.stretches(peek(files, log.path, finding.probe_stretches))
+        if seen.isdisjoint(launch[0] for launch in launches):
             own.append(log)
-            seen.update(log.marks)
+            seen.update(*launches)
     return sorted(own, key=_age)
 
 
@@ -149,16 +179,19 @@ def _add_launches(launches: list[LoggedLaunch], log: PrintedLog, found: Printed)
         for part in log.launch_logs():
             launches.append(LoggedLaunch(key=part.key, settings=log.settings_at(part.first_order)))
             launches[-1].add_log(part)
+            # An unrelated training replaces all earlier points, also of metrics that it lacks.
+            if len(launches) > 1 and logs.starts_afresh(part.steps, part.counts):
+                launches[-1].start_step = 0
     if log.counts_epochs:
         found.by_epoch |= names
 
 
 def _failure(last: PrintedLog, read: list[PrintedLog]) -> str | None:
     """Return the error that the last launch ended with, in its log or in a copy of its output."""
-    copies = [log for log in read if log is not last and log.marks and log.end == last.end]
+    copies = [log for log in read if log is not last and log.has_curves and log.end == last.end]
     copies.sort(key=lambda log: natural(log.path))
     stems = {"stderr", *(stem(log.path) for log in (last, *copies))}
-    errors = [log for log in read if not log.marks and stem(log.path) in stems]
+    errors = [log for log in read if not log.has_curves and stem(log.path) in stems]
     # Of several jobs that got equally far, the last one counts.
     return next(filter(None, (log.facts["failure"] for log in (last, *copies[-1:], *errors))), None)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice, pairwise
@@ -12,6 +13,7 @@ from registry.curves.metrics import direction_of
 from registry.formats.text import searchable
 from registry.plugins import layout, logs
 from registry.plugins.folder import Folder
+from registry.plugins.saves import natural
 
 _NAME = re.compile(r".*\.(log|txt|out|err|[oe]\d+|log\.\d+)|log|stdout|stderr")
 _NEVER = re.compile(
@@ -20,18 +22,26 @@ _NEVER = re.compile(
 )
 #: What a scheduler or a shell has caught of a program's output.
 _CAPTURE = re.compile(r"slurm.*|.*\.(out|err|[oe]\d+)")
-_DATE = re.compile(r"\d{4}[\d_.:T -]{4,}\d|rank_?\d+|(?<=\.log)\.\d+$")
+_DATE = re.compile(r"\d{4}[\d_.:t -]{4,}\d")
+_NUMBERING = re.compile(rf"{_DATE.pattern}|rank_?\d+|(?<=\.log)\.\d+$")
 #: A name of only these words says nothing about the training.
 _USUAL_WORDS = re.compile(
     r"((train(ing)?|val(id)?|eval|test|logs?|loss|output|std(out|err)|console|run|main|debug"
     r"|info|history|results?|txt)?[_. -]*)*+"
 )
 _COUNTER = re.compile(
-    r"(?:epo?ch|step|iter|itr|batch|episode|round|update)\w{0,6}\W{0,9}\d|train: \d+ \["
-    r"|\d\]\s+(?:loss|train|val)|\bep\W{1,3}\d"
+    r"(?:epo?ch|step|iter|itr|batch|episode|round|update)\w{0,6}(?:\(\w+\)| +\|)?\W{0,20}\d"
+    r"|train: +\d+[ /]|\d\]\s+(?:loss|train|val)|\bep\W{1,3}\d"
     r"|(?:epoch|step|iter)\w{0,6}[ |\t]{2}.{0,80}(?:loss|acc)|/s, \w+=|s/it, \w+="
 )
 _METRIC = re.compile(r"(?:loss|acc|accuracy|reward|rew_mean|return)\W{1,30}\d+\.\d")
+#: A header with a metric of a split, such as `val_loss`, and two rows of numbers below it.
+_METRIC_TABLE = re.compile(
+    r"(?:train|val|test)[a-z]{0,7}[ _/](?:loss|acc|auc|f1|r?mse|mae|r2)[^\n]{0,500}\n"
+    r"(?:[-=+|: \r]{1,500}\n)?(?:[^\n]{0,500}?\d\.\d[^\n]{0,500}+\n){2}"
+)
+#: What `probe_training` finds: a log that begins with a training's first steps, or with later ones.
+START, RESUME = "start", "resume"
 _DECIMAL = re.compile(r"\d\.\d")
 #: A log is looked for in so many bytes from the top, first the few and then the many.
 _FEW_BYTES, _MANY_BYTES = limits.MIB // 8, 4 * limits.MIB
@@ -51,7 +61,7 @@ def is_capture(name: str) -> bool:
 
 def has_usual_name(name: str) -> bool:
     """Return whether a log is named like `train.log`, so that its folder names the run."""
-    return bool(_USUAL_WORDS.fullmatch(_DATE.sub("", name.lower())))
+    return bool(_USUAL_WORDS.fullmatch(_NUMBERING.sub("", name.lower())))
 
 
 def separate_trainings(names: Iterable[str]) -> list[str]:
@@ -60,9 +70,24 @@ def separate_trainings(names: Iterable[str]) -> list[str]:
     return named if len(named) > 1 else []
 
 
-def training_logs_in(folder: Folder) -> list[str]:
-    """Return the training logs directly in a folder."""
-    return [name for name in possible_logs(folder) if folder.peek(name, probe_training)]
+def training_logs_in(folder: Folder) -> dict[str, str]:
+    """Return the training logs directly in a folder, each with what `probe_training` says of it."""
+    verdicts = ((name, folder.peek(name, probe_training)) for name in possible_logs(folder))
+    return {name: verdict for name, verdict in verdicts if verdict}
+
+
+def dated_trainings(verdicts: dict[str, str]) -> list[list[str]]:
+    """Group logs such as `train_20240131.log` by training: a start, and the resumes after it."""
+    by_date = defaultdict(list)
+    for name in verdicts:
+        if has_usual_name(name) and not is_capture(name):
+            by_date["".join(_DATE.findall(name.lower()))].append(name)
+    trainings: list[list[str]] = []
+    for date in sorted(by_date, key=natural):
+        if not trainings or any(verdicts[name] == START for name in by_date[date]):
+            trainings.append([])
+        trainings[-1] += by_date[date]
+    return trainings
 
 
 def possible_logs(folder: Folder) -> list[str]:
@@ -79,28 +104,36 @@ def possible_logs(folder: Folder) -> list[str]:
 
 
 def probe_training(stream: BinaryIO) -> str | None:
-    """Return "yes" if a text has a training's curves near its top."""
+    """Return `START` or `RESUME` if a text has a training's curves near its top."""
     head = searchable(stream.read(_MANY_BYTES))
     if not _DECIMAL.search(head) or not _COUNTER.search(head.lower()) or "```" in head[:_FEW_BYTES]:
         return None
     size = stream.tell()
-    is_training = any(_launches(stream, most) for most in sorted({min(size, _FEW_BYTES), size}))
-    return "yes" if is_training else None
+    for most in sorted({min(size, _FEW_BYTES), size}):
+        if launches := _launches(stream, most):
+            return START if logs.starts_afresh(launches[0].steps, launches[0].counts) else RESUME
+    return None
 
 
 def probe_stretches(stream: BinaryIO) -> str | None:
     """Return a digest for each pair of successive points of a log's main curve, a line a launch.
 
-    A log repeats part of another if its launches begin with pairs that the other has.
+    A log repeats part of another if its launches begin with digests that the other has. Each line
+    ends with the digest of the first point alone, for a copy that has got no further.
     """
     lines = []
-    for launch in _launches(stream, min(stream.seek(0, 2), _MANY_BYTES)):
+    for launch in _launches(stream, min(stream.seek(0, 2), _MANY_BYTES))[:100]:
         curves = [curve for curve in launch.curves if len(curve.steps) > 1] or launch.curves
         curve = min(curves, key=lambda each: (not direction_of(each.name), each.name))
-        points = zip(map(int, curve.steps), map(float, curve.values), strict=True)
-        pairs = islice(pairwise(points), _MOST_PAIRS)
-        lines.append(" ".join(_digest([curve.name, pair]) for pair in pairs))
-    return "\n".join(filter(None, lines[:100])) or None
+        all_points = zip(map(int, curve.steps), map(float, curve.values), strict=True)
+        points = list(islice(all_points, _MOST_PAIRS))
+        lines.append(" ".join(_digest([curve.name, p]) for p in (*pairwise(points), points[0])))
+    return "\n".join(lines) or None
+
+
+def stretches(verdict: str | None) -> list[list[str]]:
+    """Return the digests of each launch in an answer of `probe_stretches`."""
+    return [line.split() for line in (verdict or "").splitlines()]
 
 
 def _launches(stream: BinaryIO, size: int) -> list[logs.LaunchLog]:
@@ -116,20 +149,7 @@ def _digest(values: object) -> str:
 
 
 def probe_metric_lines(stream: BinaryIO) -> str | None:
-    """Return "yes" if a text has many lines with a loss or the like, even if they give no curve."""
+    """Return "yes" if a text has a table of metrics or many lines with one, curves or not."""
     head = searchable(stream.read(limits.MIB)).lower()
-    return "yes" if len(_METRIC.findall(head)) >= 10 and "```" not in head else None
-
-
-def launch_mark(log: logs.LaunchLog) -> str:
-    """Return a text that stands for a launch's first values, and grows with its first points."""
-    step = min(span[0] for span in log.steps.values())
-    first = {name: own for name, own in log.first_values.items() if log.steps[name][0] == step}
-    main = min(first, key=lambda name: (not direction_of(name), name))
-    parts = [[step, *sorted((name, own[0]) for name, own in first.items())], *first[main][1:]]
-    return "".join(map(_digest, parts))
-
-
-def repeats(mark: str, others: Iterable[str]) -> bool:
-    """Return whether a launch is among others, by their marks. One log may be ahead of another."""
-    return any(mark.startswith(other) or other.startswith(mark) for other in others)
+    has_metrics = len(_METRIC.findall(head)) >= 10 or _METRIC_TABLE.search(head[:_FEW_BYTES] + "\n")
+    return "yes" if has_metrics and "```" not in head else None

@@ -16,13 +16,14 @@ _TIME = re.compile(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d([.,]\d{1,6}
 _CLUTTER = re.compile(
     r"\x1b?\[[\d;]*[mK](?<![^\x1b]\[m)(?<![^\x1b]\[K)|\x1b\[\d*[A-Z]|\x08+"
     r"|\d\d/\d\d(/\d+)? \d\d:\d\d:\d\d|(?<![\w.])\d+(:\d\d){1,2}([.,]\d+)?(?![\w.])"
-    r"|(?<![\w-])[\w-]+\.(py|log|txt|json|ya?ml|pth?|ckpt)\b(:\d+|\[line: ?\d+\])?"
+    r"|(?<![\w-])[\w-]+\.(py|cpp|cc|log|txt|json|ya?ml|pth?|ckpt)\b(:\d+|\[line: ?\d+\])?"
     r"|(?<![\w\]])/[\w.-]+/\S+"
     r"|(?<![\w.])[\d.]+ ?[mnuµ]?s/(it|step|epoch|batch|sample)|(?<![\w.])[\d.]+ ?(it|batch)/s"
 )
 #: The bars of tqdm and of Keras, with the count that each has reached.
 _BAR = re.compile(
-    r"(?:\d+%)?\|[^|a-zA-Z]*\| *(?P<count>\d+/\d+) \[(?:[^\]]*\](?P<glued>.*\d))?"
+    r"(?:\d+%)?\|[^|a-zA-Z]*\| *"
+    r"(?P<count>(?P<done>\d+)/(?P<total>\d+)) \[(?:[^\]]*\](?P<glued>.*\d))?"
     r"|(?P<keras>\d+/\d+) +(?:\[[=>.]+\]|━+)"
 )
 _NUMBER = re.compile(
@@ -30,7 +31,7 @@ _NUMBER = re.compile(
     r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.])"
     r"|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?(?!\.?\d)|(?ai:nan|inf)(?![a-zA-Z]))"
 )
-_WORD = r"[^\W\d][\w@/.-]*(?:\([\w%]{1,4}\))?"
+_WORD = r"[^\W\d][\w@/.-]*(?: ?\([\w%]{1,5}\))?"
 _WRAPPER = r"(?:tensor|array|np\.float\d\d)\("
 #: The words just before a number.
 _LABEL = re.compile(
@@ -56,6 +57,19 @@ _WHOLE = re.compile(r"[\d,]+")
 OPENING = re.compile(r"(Namespace|Config|Arguments|Args)\((\w+=|$)")
 #: A layer in a model's printout, an exception, or a value under conditions such as `@[IoU=0.5]`.
 _NO_DATA = re.compile(r"^\s*\(\w+\): |\b[A-Z]\w+\([^)]*=|\w(Error|Exception): |@\[")
+#: The summary of COCO's evaluator, and the line above it that says what was evaluated.
+_COCO = re.compile(
+    r"\((?P<name>A[PR])\) @\[ IoU=(?:\S+:\S+|0\.(?P<iou>\d+)) *\| area= *(?P<area>\w+) "
+    r"\| maxDets= *(?P<detections>\d+) \] = (?P<value>\d\.\d+)"
+)
+_COCO_HEADING = re.compile(r"(?:IoU metric: |Evaluate annotation type \*)(\w+)")
+#: A line of a box that has one value in each line, or the title of a section such as `train/`.
+_BOX_LINE = re.compile(r" ?\| +(?P<name>[a-zA-Z][\w/ .-]*?) +\| +(?P<value>\S*) *\| *")
+_AVERAGE = re.compile(rf"%? ?\( *({_NUMBER.pattern})%?\)")
+_FOLD = re.compile(r"(?i)(?<![\w-])fold[ _:=#\[]{0,3}(\d{1,3})(?![\d.]\d)( ?(/|of) ?\d+)?")
+_COLUMN = re.compile(r"[^\W\d][\w@/.%()-]*")
+#: The label of the row that sums up a table with a row for each class.
+_ALL_CLASSES = re.compile(r"(?i)all|total|overall|mean|avg|average|train|val|valid|test")
 _SPLIT = re.compile(
     r"(?i)(?<![a-z])(train(?:ing)?|val(?:id(?:ation|ating)?)?|eval(?:uat(?:ion|ing))?|test(?:ing)?"
     r"|dev)(?![a-z])"
@@ -71,13 +85,15 @@ _LEAD = (
     r"((train(ing)?|val(id(ation)?)?|eval|test|start(ing)?|begin|end_of|finished|current|running"
     r"|info)_)*"
 )
-_EPOCH = re.compile(rf"{_LEAD}(?P<word>epoch|epch|ep|episode|round|generation)(_(no|num|idx))?")
+_EPOCH = re.compile(
+    rf"{_LEAD}(?P<word>epoch|epch|ep|episode|round|generation)(_(no|num|idx|train|val|test))?"
+)
 #: The most telling first. The last counts the batches of one pass.
 _STEPS = [
     re.compile(_LEAD + words)
     for words in (
         r"(global_?steps?|num_updates|total_(time)?steps|(num_)?timesteps)",
-        r"(steps?|iter(ation)?s?|itr?|timestep|update)",
+        r"(steps?|iter(ation)?s?|itr?|timestep|update)(_train)?",
         r"(mini_?)?batch(_idx)?",
     )
 ]
@@ -112,15 +128,23 @@ class Template:
     is_heading: bool = False
     #: It has a counter or a known measure, and so is more than a remark with a number.
     shows_progress: bool = False
-    #: A progress bar prints each step several times.
-    is_bar: bool = False
+    #: Its values are provisional, as a progress bar's are: the next line may replace them.
+    is_running: bool = False
+    #: The count of a tqdm bar in it, even of one that another line is glued to.
+    bar: Counter | None = None
+    #: Its only counter is an epoch such as `0.25`, which is among its metrics.
+    has_fraction: bool = False
+    #: The number of the cross-validation fold that it names.
+    fold: slice | None = None
+    #: It is part of a box: the name that it has, and where the value is.
+    cell: "Value | None" = None
     #: It lists a program's arguments, so the program has just been started.
     opens_launch: bool = False
     #: It is a table's header, with these columns.
     columns: list[str] | None = None
 
 
-class _Value(NamedTuple):
+class Value(NamedTuple):
     """A number in a line, with the words before it."""
 
     name: str
@@ -129,28 +153,71 @@ class _Value(NamedTuple):
 
 def template_of(line: str, columns: list[str] | None = None) -> Template:
     """Work out a line's template. `columns` are those of the last table header above it."""
-    found = Template(opens_launch=bool(OPENING.search(line)))
-    if found.opens_launch or _NO_DATA.search(line):
-        return found
+    if known := _fixed_template(line):
+        return known
+    found = Template()
     if time := _TIME.search(line):
         found.time, line = slice(*time.span()), _blanked(line, *time.span())
+    if fold := _FOLD.search(line):
+        found.fold, line = slice(*fold.span(1)), _blanked(line, *fold.span())
     line = _CLUTTER.sub(lambda clutter: " " * len(clutter[0]), _without_bar(line, found))
-    values: list[_Value] = []
-    if not _NUMBER.search(line):
-        found.columns = _table_header(line)
-    elif not (columns and (values := _table_row(found, line, columns))):
+    cells = line[: found.bar.at.start] if found.bar and found.is_running else line
+    found.columns = None if _NUMBER.search(cells) else _table_header(cells)
+    values = _table_row(found, cells, columns) if columns else None
+    if values is None:
         values = _labelled_numbers(found, line)
     _add_metrics(found, line, [value for value in values if _is_metric(value, line)])
     found.is_heading = bool(found.epoch or found.step) or len(line.split()) < 10
-    if not found.metrics and (found.is_bar or _MENTION.search(line)):
+    if not found.metrics and (found.is_running or _MENTION.search(line)):
         found.step = None
-        found.epoch = found.epoch if found.is_bar else None
-    if found.step and found.step.rank >= _BATCH and is_evaluation(found.split or ""):
-        return Template(
-            split=found.split, is_heading=True
-        )  # the batches of an evaluation are no curve
-    found.shows_progress = bool(found.epoch or found.step or any(map(direction_of, found.metrics)))
+        found.epoch = found.epoch if found.is_running else None
+    is_test_batch = found.step and found.step.rank >= _BATCH and is_evaluation(found.split or "")
+    if re.search(r"(?i)epoch\((val|test)\)", line):  # the count after it is of a finished pass
+        found.step = None
+    elif is_test_batch or "Averaged stats" in line:
+        return _averages_only(found, line)
+    found.has_fraction = "epoch" in found.metrics and len(found.metrics) > 1 and not found.step
+    has_counter = found.epoch or found.step or found.has_fraction
+    found.shows_progress = bool(has_counter or any(map(direction_of, found.metrics)))
     return found
+
+
+def _fixed_template(line: str) -> Template | None:
+    """Return the template of a line that is known by its form, or None for any other."""
+    if OPENING.search(line):
+        return Template(opens_launch=True)
+    if coco := _COCO.search(line):
+        name = coco["name"] + (coco["iou"] or "")
+        if coco["area"] != "all":
+            name += f"_{coco['area']}"
+        elif name == "AR":
+            name += coco["detections"]
+        return Template(metrics={name: slice(*coco.span("value"))}, shows_progress=True)
+    if heading := _COCO_HEADING.search(line):
+        return Template(split=f"val_{heading[1]}", is_heading=True)
+    if (box := _BOX_LINE.fullmatch(line)) and not box["value"][:1].isalpha():
+        return Template(cell=Value(box["name"], slice(*box.span("value"))))
+    return Template() if _NO_DATA.search(line) else None
+
+
+def _averages_only(found: Template, line: str) -> Template:
+    """Keep only the running averages of a line such as `Test: [3/9] Loss: 0.5 (0.61)`.
+
+    The value before the brackets is that of one batch. The last average is that of the whole pass.
+    """
+    averages = {
+        name: slice(*average.span(1))
+        for name, at in found.metrics.items()
+        if (average := _AVERAGE.match(line, at.stop))
+    }
+    return Template(
+        metrics=averages,
+        time=found.time,
+        split=found.split,
+        is_heading=True,
+        is_running=bool(averages),
+        shows_progress=bool(averages),
+    )
 
 
 def template_by(pattern: re.Pattern[str], line: str) -> Template:
@@ -178,9 +245,11 @@ def _without_bar(line: str, found: Template) -> str:
     """Blank a progress bar, all but its count. One that another line is glued to goes whole."""
     if (bar := _BAR.search(line)) is None:
         return line
+    if bar["count"]:
+        found.bar = Counter(slice(*bar.span("done")), total=slice(*bar.span("total")))
     if bar["glued"]:
         return _blanked(line, 0, bar.start("glued"))
-    found.is_bar = True
+    found.is_running = True
     begin, end = bar.span("count" if bar["count"] else "keras")
     return _blanked(_blanked(line, bar.start(), begin), end, end + 2 if bar["count"] else bar.end())
 
@@ -193,29 +262,39 @@ def _cells(line: str) -> list[re.Match[str]]:
 
 def _table_header(line: str) -> list[str] | None:
     """Return the names in a line that heads a table of metrics."""
-    names = [cell[0].replace(" ", "_") for cell in _cells(line)]
-    are_names = all(re.fullmatch(_WORD, name) and name.count("_") < 4 for name in names)
+    names = [cell[0].replace(" ", "_") for cell in _cells(line.rstrip(": "))]
+    are_names = all(_COLUMN.fullmatch(name) and name.count("_") < 4 for name in names)
     is_header = len(set(names)) == len(names) > 1 and are_names and any(map(direction_of, names))
-    return masked(names) if is_header and not _PROSE.search(line) else None
+    if not is_header or _PROSE.search(line):
+        return None
+    # Brackets may span several columns, as in `Box(P  R  mAP)`.
+    return [masked(re.sub(r"^([^(]*)\)$|^.*\(([^)]*)$", r"\1\2", name)) for name in names]
 
 
-def _table_row(found: Template, line: str, columns: list[str]) -> list[_Value]:
-    """Return a table row's values and note its counters, if most of the columns have a number."""
+def _table_row(found: Template, line: str, columns: list[str]) -> list[Value] | None:
+    """Return a table row's values and note its counters, or None if the line is no such row.
+
+    The row of a single class has no values.
+    """
     cells = list(re.finditer(r"[^\s|│]+", line))
     numbers = [_NUMBER.match(line, cell.start()) for cell in cells]
     if len(cells) != len(columns) or 2 * sum(map(bool, numbers)) <= len(cells):
-        return []
-    return [
-        _Value(name, slice(*number.span()))
-        for name, number in zip(columns, numbers, strict=True)
-        if number and not _add_counter(found, name, number)
-    ]
+        return None
+    values = []
+    for name, number in zip(columns, numbers, strict=True):
+        if number and (counter := _add_counter(found, name, number)):
+            total = re.compile(r"/(\d+)").match(line, number.end())
+            counter.total = slice(*total.span(1)) if total else None
+        elif number:
+            values.append(Value(name, slice(*number.span())))
+    is_whole = numbers[0] or found.epoch or found.step or _ALL_CLASSES.fullmatch(cells[0][0])
+    return values if is_whole else []
 
 
-def _labelled_numbers(found: Template, line: str) -> list[_Value]:
+def _labelled_numbers(found: Template, line: str) -> list[Value]:
     """Return the numbers of a line that follow a name, and note its counters."""
-    values, unsure = list[_Value](), list[_Value]()
-    end, counter, listed = _add_bare_counts(found, line), None, list[_Value]()
+    values, unsure = list[Value](), list[Value]()
+    end, counter, listed = _add_bare_counts(found, line), None, list[Value]()
     for number in _NUMBER.finditer(line, end):
         before, end, at = line[end : number.start()], number.end(), slice(*number.span())
         is_whole = bool(_WHOLE.fullmatch(number[0]))
@@ -223,7 +302,7 @@ def _labelled_numbers(found: Template, line: str) -> list[_Value]:
             counter.total, counter = at if is_whole else None, None
             continue
         if listed and _NEXT_IN_LIST.fullmatch(before):
-            listed.append(_Value(listed[0].name.removesuffix("0") + str(len(listed)), at))
+            listed.append(Value(listed[0].name.removesuffix("0") + str(len(listed)), at))
             values.append(listed[-1])
             continue
         label, listed = _LABEL.search(before[-80:]), []
@@ -232,19 +311,19 @@ def _labelled_numbers(found: Template, line: str) -> list[_Value]:
         if counter or line[end : end + 1] in _SCALES:  # `6K` is too coarse for a value
             continue
         if line[end:].lstrip().startswith("/") and is_whole:
-            if not name or _SPLIT.fullmatch(name) or found.is_bar:
+            if not name or _SPLIT.fullmatch(name) or found.is_running:
                 counter = _set_step(found, Counter(at, _BATCH + 1))
             elif percent := _PERCENT_OF_COUNT.match(line, end):
-                values.append(_Value(name, slice(*percent.span(1))))
+                values.append(Value(name, slice(*percent.span(1))))
         elif label and label["list"] and line[end : end + 1] in (",", ")", " "):
-            listed = [_Value(f"{name}_0", at)]
+            listed = [Value(f"{name}_0", at)]
             values += listed
         elif label and (label["sign"] or direction_of(name)):
-            values.append(_Value(name, at))
+            values.append(Value(name, at))
         elif values and _SPLIT_AFTER.match(line, end):  # as in `0.9 (train) 0.8 (val)`
-            values.append(_Value(values[-1].name, at))
+            values.append(Value(values[-1].name, at))
         elif label and " " not in name and not is_whole:
-            unsure.append(_Value(name, at))
+            unsure.append(Value(name, at))
     # Beside a counter, `kl 0.3` is a metric too.
     return (
         sorted(values + unsure, key=lambda v: v.at.start) if found.epoch or found.step else values
@@ -266,9 +345,11 @@ def _add_counter(found: Template, name: str, number: re.Match[str]) -> Counter |
     """Note a whole number as the line's epoch or step, if its name says that it is one."""
     key, at = metric_key(name).strip("_"), slice(*number.span())
     scale = _SCALES.get(number.string[number.end() : number.end() + 1], 1)
-    if not _WHOLE.fullmatch(number[0]) and scale == 1:
+    # Among fractions, the Hugging Face Trainer prints a whole epoch as `'1'`.
+    is_fraction = key == "epoch" and number.string[number.end() :].startswith("'}")
+    if is_fraction or (not _WHOLE.fullmatch(number[0]) and scale == 1):
         return None
-    if key == "train" and number.string[number.end() :].startswith(" ["):
+    if key == "train" and re.match(r"(/\d+ \(.*?\))? \[", number.string[number.end() :]):
         key = "epoch"  # as in `Train: 3 [600/1251]`
     if epoch := _EPOCH.fullmatch(key):
         if found.epoch or (epoch["word"] == "ep" and re.search("(?i)epo?ch", number.string)):
@@ -287,7 +368,7 @@ def _set_step(found: Template, counter: Counter) -> Counter:
     return counter
 
 
-def _is_metric(value: _Value, line: str) -> bool:
+def _is_metric(value: Value, line: str) -> bool:
     """Return False for a piece of a sentence, a clock, a secret, and values of several splits."""
     name = value.name
     is_prose = name.count(" ") >= _LONGEST_NAME or _PROSE.search(name) or "," in line[value.at]
@@ -297,7 +378,7 @@ def _is_metric(value: _Value, line: str) -> bool:
     return not (is_prose or is_secret or is_unclear or _NO_METRIC.search(name.lower()))
 
 
-def _add_metrics(found: Template, line: str, values: list[_Value]) -> None:
+def _add_metrics(found: Template, line: str, values: list[Value]) -> None:
     """Note the split that a line names, and its metrics, each with the split in force before it."""
     starts = [max(line.rfind(value.name.split()[0], 0, value.at.start), 0) for value in values]
     tag = _SPLIT_TAG.search(line)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import asdict
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,18 @@ from registry.base import limits
 from registry.base.masking import masked
 from registry.base.points import Points
 from registry.curves.metrics import direction_of, is_evaluation, is_running_best
+from registry.formats.text import text_blocks
 from registry.plugins.failures import printed_failure
-from registry.plugins.logs import LogChunk
-from registry.plugins.printed.scanner import UNKNOWN, Position, Scanner, SeriesKey, text_blocks
+from registry.plugins.logs import LogChunk, check_curve_count
+from registry.plugins.printed import Facts, fractions
+from registry.plugins.printed.scanner import UNKNOWN, Position, Scanner, SeriesKey
 from registry.plugins.printed.settings import printed_settings
 
 #: A shorter log is read whole each time.
 _SHORT_BYTES = limits.MIB // 4
-_OF_TRAINING = re.compile(r"(?i)train|val|test|dev_|reward|return|ppl|(?<!packet_)(?<!stop_)loss")
+_OF_TRAINING = re.compile(
+    r"(?i)train|val|test|dev_|rew(ard|_)|return|ppl|(?<!packet_)(?<!stop_)loss"
+)
 
 
 class _Axis(NamedTuple):
@@ -36,12 +40,13 @@ class _Axis(NamedTuple):
 
 
 def read_chunk(
-    stream: BinaryIO, size: int, before: dict[str, Any] | None, pattern: str | None = None
+    stream: BinaryIO, size: int, bookmark: dict[str, Any] | None, pattern: str | None = None
 ) -> LogChunk | None:
-    """Read a printed log from the top, or from the bookmark `before`. See `logs.follow`.
+    """Read a printed log from the top, or from a bookmark. See `logs.follow`.
 
     With a `pattern`, its metric lines are those that match it.
     """
+    before = cast(Facts | None, bookmark)
     if before and not before["can_go_on"]:
         return None
     scanner = Scanner(Position(**before["position"]) if before else Position(), pattern)
@@ -50,39 +55,62 @@ def read_chunk(
         scanner.add(text)
         ends_with_line = text.endswith(("\n", "\r"))
     if before:
-        axis = _Axis(*before["axis"])
+        axis, has_fractions = _Axis(*before["axis"]), False
         names = {SeriesKey(*key): name for key, name in before["names"]}
         totals = {before["position"]["step_total"], *scanner.rows.step_total}
-        has_begun_again = scanner.openings or scanner.heads
+        has_begun_again = scanner.openings or scanner.heads or scanner.folds
         is_alike = scanner.series.keys() <= names.keys() and (
             axis.unit != "batches" or len(totals) == 1
         )
         if has_begun_again or not is_alike:
             return None
     else:
+        has_fractions = fractions.add_steps(scanner)
         names = curve_names(scanner)
         axis = _find_axis(scanner, names)
-    results, failure = _final_results(scanner, names), printed_failure("\n".join(scanner.tail))
+    curves = _curves(scanner, axis, names)
+    by_fold = _by_fold(curves, scanner.folds)
+    results = _final_results(scanner, names, has_folds=bool(by_fold))
+    failure = printed_failure("\n".join(scanner.tail))
     # What the last lines mean may depend on the next ones.
-    is_pending = scanner.last_bar or scanner.is_opening or results or failure
-    is_open = ends_with_line and not is_pending
-    bookmark = {
-        "can_go_on": is_open and axis.is_settled and not axis.ahead and size >= _SHORT_BYTES,
-        "position": asdict(scanner.position),
-        "axis": axis,
-        "names": list(names.items()),
-        "examples": masked({name: scanner.series[k].example for k, name in names.items()})
-        if not before
-        else before["examples"],
-        "settings": before["settings"] if before else _settings_by_row(scanner),
-        "results": results,
-        "mentions_best": bool(results) and _mentions_best(scanner),
-        "failure": failure,
-        "is_mid_epoch": _is_mid_epoch(scanner)
-        if scanner.rows.step or not before
-        else before["is_mid_epoch"],
-    }
-    return LogChunk(_curves(scanner, axis, names), bookmark, restarts=scanner.openings)
+    is_pending = scanner.running_at or scanner.box or scanner.is_opening or results or failure
+    is_open = ends_with_line and not (is_pending or has_fractions or scanner.folds)
+    facts = Facts(
+        size=size,
+        can_go_on=is_open and axis.is_settled and not axis.ahead and size >= _SHORT_BYTES,
+        position=asdict(scanner.position),
+        axis=axis,
+        names=list(names.items()),
+        examples=before["examples"] if before else _examples(scanner, names),
+        settings=before["settings"] if before else _settings_by_row(scanner),
+        results=results,
+        mentions_best=bool(results) and _mentions_best(scanner),
+        failure=failure,
+        is_mid_epoch=_is_mid_epoch(scanner, bool(before and before["is_mid_epoch"])),
+    )
+    return LogChunk(by_fold or curves, dict(facts), restarts=() if by_fold else scanner.openings)
+
+
+def _examples(scanner: Scanner, names: dict[SeriesKey, str]) -> dict[str, str]:
+    """Return the first line of each curve."""
+    examples: dict[str, str] = masked({n: scanner.series[key].example for key, n in names.items()})
+    return examples
+
+
+def _by_fold(curves: dict[str, Points], folds: dict[int, int]) -> dict[str, Points]:
+    """Give each fold its own curves, such as `fold_2/loss`. Gives none unless there are several.
+
+    `folds` has the rows at which a line named a fold. If the first curve begins above those, the
+    lines close their folds and do not open them.
+    """
+    if not folds or any(points.order[0] < min(folds) for points in curves.values()):
+        return {}
+    found, numbers = dict[str, Points](), np.array(list(folds.values()))
+    for name, points in curves.items():
+        own = numbers[np.searchsorted(list(folds), points.order, "right") - 1]
+        found |= {f"fold_{fold}/{name}": points[own == fold] for fold in np.unique(own)}
+    check_curve_count(len(found))
+    return found if len(found) > len(curves) else {}
 
 
 def _column(values: Any) -> NDArray[Any]:
@@ -184,7 +212,7 @@ def _curves(scanner: Scanner, axis: _Axis, names: dict[SeriesKey, str]) -> dict[
             rows, values = np.append(earlier[0], rows), np.append(earlier[1], values)
             rows, values = np.sort(rows), values[rows.argsort(kind="stable")]
         is_used[rows], found[names[key]] = True, (rows, values)
-    if axis.unit != "epochs":
+    if axis.unit != "epochs" and scanner.position.epoch_name not in found:
         rows = np.flatnonzero(is_used & (epochs > UNKNOWN))
         found[scanner.position.epoch_name] = rows, epochs[rows].astype(float)
     order = np.arange(scanner.first_row, scanner.first_row + len(steps))
@@ -197,14 +225,16 @@ def _curves(scanner: Scanner, axis: _Axis, names: dict[SeriesKey, str]) -> dict[
     return curves
 
 
-def _final_results(scanner: Scanner, names: dict[SeriesKey, str]) -> dict[str, float]:
+def _final_results(
+    scanner: Scanner, names: dict[SeriesKey, str], *, has_folds: bool
+) -> dict[str, float]:
     """Return the values of an evaluation that is printed once, after the last line of training."""
     return {
         key.name: series.values[-1]
         for key, series in scanner.series.items()
         if key not in names and series.rows[-1] >= scanner.closing_row
         if is_evaluation(key.name) and direction_of(key.name) and not is_running_best(key.name)
-        if math.isfinite(series.values[-1])
+        if math.isfinite(series.values[-1]) and not (has_folds and len(series.values) > 1)
     }
 
 
@@ -214,10 +244,12 @@ def _mentions_best(scanner: Scanner) -> bool:
     return any("best" in line.lower() for line in (*closing, *scanner.tail))
 
 
-def _is_mid_epoch(scanner: Scanner) -> bool:
+def _is_mid_epoch(scanner: Scanner, was_before: bool) -> bool:
     """Return whether the last metric line is of a batch, with more of its epoch to come."""
     rows = scanner.rows
-    if not rows.step or not rows.has_step[-1]:
+    if not rows.step:
+        return was_before
+    if not rows.has_step[-1]:
         return False
     gap = rows.step[-1] - rows.step[-2] if len(rows.step) > 1 else 0
     left = rows.step_total[-1] - rows.step[-1]

@@ -4,17 +4,13 @@ import math
 import re
 from array import array
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from registry.base import limits
-from registry.base.decoding import to_text
 from registry.base.masking import masked
 from registry.curves.metrics import is_evaluation
-from registry.formats.text import part_encoding
 from registry.plugins.logs import check_curve_count, check_value_count
 from registry.plugins.printed.lines import OPENING, Template, template_by, template_of, with_split
 from registry.plugins.printed.settings import MOST_CHARACTERS
@@ -22,8 +18,10 @@ from registry.plugins.printed.settings import MOST_CHARACTERS
 UNKNOWN = -1
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 #: The digits in a name, such as `top5`, `mAP@0.75` or `Top 1`.
-_DIGITS_IN_NAME = re.compile(r"(?:(?<=[a-zA-Z_@])|(?<=[a-zA-Z]-)|(?<=[Tt]op ))[\d.-]*\d")
-_MAY_MATTER = re.compile(r"(?i)[:=|\t]|  |loss|acc|epoch|step|iter|train|val|test|reward|episode")
+_DIGITS_IN_NAME = re.compile(r"(?:(?<=[a-zA-Z_@])|(?<=[a-zA-Z]-)|(?<=[Tt]op )|(?<=IoU=))[\d.-]*\d")
+_MAY_MATTER = re.compile(
+    r"(?i)[:=|\t]|  |loss|acc|epoch|step|iter|train|val|test|reward|episode|fold"
+)
 #: A line from another process than the first. A colon marks an error, which counts from any.
 _OTHER_RANK = re.compile(r"(?im)^.{0,80}?\[rank[ :=_]?[1-9]\d*\](?!:).*")
 _LONGEST_LINE = 10_000
@@ -48,6 +46,13 @@ class Position:
     split: str | None = None
     columns: list[str] | None = None
     rows: int = 0
+
+
+class Bar(NamedTuple):
+    """How far a progress bar had come."""
+
+    done: int
+    total: int
 
 
 class _Known(NamedTuple):
@@ -85,28 +90,6 @@ class Rows:
     has_step: "array[int]" = field(default_factory=lambda: array("b"))
 
 
-def text_blocks(stream: BinaryIO, begin: int, end: int) -> Iterator[str]:
-    """Yield the text between two bytes, in blocks that end with a line.
-
-    A last line without an end comes alone.
-    """
-    stream.seek(0)
-    encoding = part_encoding(stream.read(4))
-    while begin < end:
-        stream.seek(begin)
-        data = stream.read(min(limits.MIB, end - begin))
-        ends = [
-            data.rfind(each) + len(each)
-            for each in map(str.encode, "\r\n", [encoding] * 2)
-            if each in data
-        ]
-        data = data[: max(ends, default=len(data))]
-        if not data:
-            return
-        begin += len(data)
-        yield to_text(data, encoding)[0]
-
-
 class Scanner:
     """Collects the metric lines of a log, and the other lines that may hold settings or errors."""
 
@@ -124,7 +107,15 @@ class Scanner:
         self.head: list[str] = []
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self.closing_row = 0
-        self.last_bar: tuple[int, int] | None = None
+        #: The epoch and step of the last row, if the next line may replace its values.
+        self.running_at: tuple[int, int] | None = None
+        #: The rows at which a line named another fold, each with that fold.
+        self.folds: dict[int, int] = {}
+        #: For each row with an epoch such as `0.25`, the bar in its line or else the next one.
+        self.bars: dict[int, Bar] = {}
+        self._rows_without_bar: list[int] = []
+        #: The names and values of a box whose end has not come yet.
+        self.box: list[tuple[str, str]] = []
         self._templates: dict[object, _Known] = {}
         self._targets: dict[tuple[int, str | None], list[tuple[Series, slice]]] = {}
         self.is_opening = False
@@ -137,14 +128,15 @@ class Scanner:
         if "ank" in text or "ANK" in text:
             text = _OTHER_RANK.sub("", text)
         masks = text.encode("utf-8", "replace").translate(_DIGITS_TO_ZERO).split(b"\n")
+        templates, add_line = self._templates, self._add_line
         for line, mask in zip(text.split("\n"), masks, strict=True):
-            if (known := self._templates.get(mask)) and not known.digits:
-                self._add_line(line, known.template)
+            if (known := templates.get(mask)) and not known.digits:
+                add_line(line, known.template)
             elif line and len(line) <= _LONGEST_LINE:
-                self._add_line(line, self._template(line, mask))
+                add_line(line, self._template(line, mask))
             elif line:  # only a program's settings are that long
                 opening = Template(opens_launch=bool(OPENING.search(line, 0, 500)))
-                self._add_line(line[:MOST_CHARACTERS], opening)
+                add_line(line[:MOST_CHARACTERS], opening)
         check_curve_count(len(self.series))
         check_value_count(self._values)
 
@@ -162,8 +154,8 @@ class Scanner:
         if len(self._templates) > _MOST_TEMPLATES:
             self._forget_templates()
         found = template_of(line, self.position.columns) if _MAY_MATTER.search(line) else Template()
-        digits = []
-        if isinstance(mask, bytes) and re.search(r"\d", str([*found.metrics, found.columns])):
+        digits, names = [], [*found.metrics, found.columns, found.cell and found.cell.name]
+        if isinstance(mask, bytes) and re.search(r"\d", str(names)):
             counts = {each.at.start for each in (found.epoch, found.step) if each}
             spans = (each.span() for each in _DIGITS_IN_NAME.finditer(line))
             digits = [slice(*span) for span in spans if span[0] not in counts]
@@ -175,6 +167,16 @@ class Scanner:
         self._targets.clear()
 
     def _add_line(self, line: str, template: Template) -> None:
+        """Note a line's counters, and add its metrics as a row or else keep it."""
+        if template.cell:
+            self.box.append((template.cell.name, line[template.cell.at]))
+            return
+        if self.box:
+            self._close_box()
+        if template.bar or template.has_fraction:
+            self._note_bar(line, template)
+        if template.fold:
+            self.folds[len(self.rows.step)] = int(line[template.fold])
         position, epoch, step = self.position, template.epoch, template.step
         before = position.epoch, position.step
         if epoch:
@@ -193,6 +195,8 @@ class Scanner:
             position.split = None
         if template.metrics:
             self._add_row(line, template)
+            if template.is_running and template.split and not (epoch or step):
+                position.split = template.split
             return
         self._keep(line)
         if template.opens_launch:
@@ -203,6 +207,26 @@ class Scanner:
         if template.columns and template.columns != position.columns:
             position.columns = template.columns
             self._forget_templates()
+
+    def _close_box(self) -> None:
+        """Scan a box as one line, with each section's title before the names in it."""
+        section, pairs = "", []
+        for name, value in self.box:
+            if value:
+                pairs.append(f"{section}{name}={value}")
+            else:
+                section = name.removeprefix("time/")  # that section has the counters
+        self.box = []
+        self.add(", ".join(pairs))
+
+    def _note_bar(self, line: str, template: Template) -> None:
+        """Give a bar to the rows that wait for one. tqdm draws it again after a printed line."""
+        if template.has_fraction:
+            self._rows_without_bar.append(len(self.rows.step))
+        if self._rows_without_bar and (bar := template.bar) and bar.total:
+            reached = Bar(_count(line[bar.at]), _count(line[bar.total]))
+            self.bars |= dict.fromkeys(self._rows_without_bar, reached)
+            self._rows_without_bar = []
 
     def _is_other_pass(self, template: Template, total: int) -> bool:
         """Return whether a count with another total than training's is that of an evaluation."""
@@ -219,7 +243,7 @@ class Scanner:
 
     def _add_row(self, line: str, template: Template) -> None:
         position, rows, row = self.position, self.rows, len(self.rows.step)
-        has_counter = template.epoch or template.step
+        has_counter = template.epoch or template.step or template.has_fraction
         if template.shows_progress and (
             has_counter or max(position.epoch, position.step) > UNKNOWN
         ):
@@ -228,9 +252,12 @@ class Scanner:
             self._keep(line)  # it may be a setting
         if has_counter:
             self.closing_row = row + 1
-        place = (position.epoch, position.step) if template.is_bar else None
-        is_repeat = place is not None and place == self.last_bar
-        self.last_bar = place
+        place = position.epoch, position.step
+        # An evaluation's result replaces its running average, and a bar replaces itself.
+        is_repeat = place == self.running_at and (
+            template.is_running or not (has_counter or rows.has_step[-1] or rows.has_epoch[-1])
+        )
+        self.running_at = place if template.is_running else None
         if is_repeat:
             row -= 1
         else:
@@ -278,8 +305,10 @@ class Scanner:
 
     def _find_targets(self, line: str, template: Template) -> list[tuple[Series, slice]]:
         """Return the series that each of a template's values goes to, under the current split."""
-        counter = "step" if template.step else "epoch" if template.epoch else ""
-        split, targets = self.position.split, []
+        counter = "epoch" if template.epoch else ""
+        if template.step or template.has_fraction:
+            counter = "step"
+        split, targets = None if template.has_fraction else self.position.split, []
         for name, at in template.metrics.items():
             key = SeriesKey(with_split(name, split), counter)
             new = Series(array("i"), array("d"), masked(line.strip())[:300])
