@@ -1,7 +1,8 @@
 """Loops that left only their curves, in a table or a history file."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from registry.plugins import Folder, Run, RunFiles, histories, layout, path_parts, read_run
 
@@ -12,7 +13,8 @@ class History:
 
     def __init__(self) -> None:
         #: The last folder that was looked into, and its runs. Each of its files is offered in turn.
-        self._last: tuple[Folder | None, list[list[str]]] = None, []
+        #: The reference is weak, so that a large listing does not outlive its scan.
+        self._last: tuple[Callable[[], Folder | None], list[list[str]]] = lambda: None, []
 
     def claim(self, folder: Folder) -> Collection[str] | None:
         """Return the subfolders of a run whose folder holds the curves of one training."""
@@ -43,8 +45,8 @@ class History:
     def _runs(self, folder: Folder) -> list[list[str]]:
         """Group a folder's log files by training. The last folder's answer is cached."""
         last = self._last
-        if last[0] is not folder:
-            last = self._last = folder, _runs_in(folder)
+        if last[0]() is not folder:
+            last = self._last = weakref.ref(folder), _runs_in(folder)
         return last[1]
 
 

@@ -27,7 +27,7 @@ class KnownNames(NamedTuple):
     stores: frozenset[str]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Folder:
     """Names only. Recognising a run must not read files, except through `peek`."""
 

@@ -650,3 +650,21 @@ def test_explain_names_the_files_that_make_a_folder_a_run(lite, tmp_path):
 def test_a_password_in_an_errors_sentence_is_masked(message, stored, lite, tmp_path):
     ingest(lite, tmp_path, f"{epochs(1, 2)}OSError: {message}\n")
     assert rows(lite, "SELECT failure FROM runs") == [(f"OSError: {stored}",)]
+
+
+def test_lines_read_by_column_give_what_single_lines_do(monkeypatch):
+    places = [(e, s) for e in (1, 2, 1) for s in (*range(10, 30), 12, *range(30, 40))]
+    text = "".join(
+        f"2026-01-02 03:04:{s} Epoch {e}/2 step {s}/{50 + 9 * (s == 35)} loss: {e}.{s}\n"
+        + "Validating\n" * (s % 9 == 0)
+        for e, s in places
+    )
+
+    def scanned():
+        found = scanner.Scanner(scanner.Position())
+        found.add(text)
+        return found.rows, found.series, found.position, found.heads, found.closing_row
+
+    by_column = scanned()
+    monkeypatch.setattr(scanner, "_FEWEST_ALIKE", len(places))
+    assert scanned() == by_column

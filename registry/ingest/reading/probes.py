@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ from registry.plugins.manifests import might_be_report
 #: Where a folder has at least the first number of text files, they are noted in groups of about
 #: the second.
 _MANY, _GROUP = 8, 256
+#: Every report has a key in quotes, and every log a decimal. Most other texts have neither.
+_KEY_OR_DECIMAL = re.compile(rb"""[.:](?:(?<=\d\.)\d|(?<=["'\s]:))""")
 
 
 class Probes:
@@ -121,6 +124,8 @@ def _is_worth_a_look(folder: Folder, name: str) -> bool:
     try:
         with open_file(f"{folder.location.rstrip('/')}/{name}") as stream:
             data = stream.read(2 * size + 4096)
+        if not _KEY_OR_DECIMAL.search(data.replace(b"\0", b"")):
+            return False
         return any(probe(io.BytesIO(data)) for probe in catalog.REPORT_PROBES.values())
     except (OSError, FormatError):
         return True

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from registry.base.masking import masked
@@ -29,6 +30,8 @@ _MOST_TEMPLATES = 20_000
 #: Of the lines between two metric lines, so many are kept from the top and from the end.
 _HEAD_LINES, _TAIL_LINES = 2_000, 200
 _MOST_HEADS = 50
+#: From so many lines of one template in a row, it pays to read them by column.
+_FEWEST_ALIKE = 4
 
 
 @dataclass(slots=True)
@@ -128,15 +131,21 @@ class Scanner:
         if "ank" in text or "ANK" in text:
             text = _OTHER_RANK.sub("", text)
         masks = text.encode("utf-8", "replace").translate(_DIGITS_TO_ZERO).split(b"\n")
-        templates, add_line = self._templates, self._add_line
-        for line, mask in zip(text.split("\n"), masks, strict=True):
-            if (known := templates.get(mask)) and not known.digits:
-                add_line(line, known.template)
-            elif line and len(line) <= _LONGEST_LINE:
-                add_line(line, self._template(line, mask))
-            elif line:  # only a program's settings are that long
-                opening = Template(opens_launch=bool(OPENING.search(line, 0, 500)))
-                add_line(line[:MOST_CHARACTERS], opening)
+        lines, end = text.split("\n"), 0
+        for mask, same in groupby(masks):
+            begin, end = end, end + len(list(same))
+            for at in range(begin, end):
+                line, known = lines[at], self._templates.get(mask)
+                if known and not known.digits:
+                    self._add_line(line, known.template)
+                    is_long = at - begin < 2 and end - at > _FEWEST_ALIKE
+                    if is_long and self._add_alike(lines[at + 1 : end], known.template):
+                        break
+                elif line and len(line) <= _LONGEST_LINE:
+                    self._add_line(line, self._template(line, mask))
+                elif line:  # only a program's settings are that long
+                    opening = Template(opens_launch=bool(OPENING.search(line, 0, 500)))
+                    self._add_line(line[:MOST_CHARACTERS], opening)
         check_curve_count(len(self.series))
         check_value_count(self._values)
 
@@ -207,6 +216,39 @@ class Scanner:
         if template.columns and template.columns != position.columns:
             position.columns = template.columns
             self._forget_templates()
+
+    def _add_alike(self, lines: list[str], template: Template) -> bool:
+        """Add, by column, lines that have the last row's template and only take its step further.
+
+        That is several times quicker than line by line. Returns False, and adds none, for others.
+        """
+        position, rows, epoch, step = self.position, self.rows, template.epoch, template.step
+        is_plain = not (template.is_running or template.bar or template.fold or position.split)
+        if not (step and template.metrics and is_plain) or self.head:
+            return False
+        steps = [_count(line[step.at], step.scale) for line in lines]
+        if position.step > steps[0] or steps != sorted(steps):
+            return False
+        for at, scale, now in (
+            (epoch and epoch.at, epoch.scale if epoch else 1, position.epoch),
+            (epoch and epoch.total, 1, position.epoch_total),
+            (step.total, 1, position.step_total),
+        ):
+            if at and any(_count(text, scale) != now for text in {line[at] for line in lines}):
+                return False
+        numbers = array("i", range(len(rows.step), len(rows.step) + len(lines)))
+        for column in (rows.epoch, rows.step_total, rows.has_epoch, rows.has_step):
+            column.extend(column[-1:] * len(lines))
+        rows.step.extend(steps)
+        time = template.time
+        rows.time.extend([_seconds(line[time]) if time else math.nan for line in lines])
+        for series, at in self._targets[id(template), None]:
+            series.rows.extend(numbers)
+            series.values.extend([float(line[at]) for line in lines])
+        position.step, position.rows = steps[-1], position.rows + len(lines)
+        self._last_counts, self.closing_row = (position.epoch, position.step), len(rows.step)
+        self._values += len(lines) * len(template.metrics)
+        return True
 
     def _close_box(self) -> None:
         """Scan a box as one line, with each section's title before the names in it."""
