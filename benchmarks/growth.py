@@ -23,13 +23,14 @@ from registry import Registry, SourceError
 #: What "no faster than the job" allows for ten times the job, with the noise of one measurement.
 _MOST = 13
 _LOGS = {"event file": EVENTS, "CSV": "metrics.csv", "JSON Lines": "train.jsonl"}
+_QUESTIONS = ("reclaimable", "report", "effects")
 _LONG = 2_000_000
 
 
 class Case(NamedTuple):
     make: Callable[[Path, int], None]
     size: int
-    #: What is measured: an ingest, with or without `*.png`, or a question.
+    #: What is measured: an ingest, with or without `*.png`, or one of `_QUESTIONS`.
     work: str = "ingest"
 
 
@@ -39,7 +40,10 @@ CASES = {
     "MLflow runs, excluding *.png": Case(long_trees.tracked_runs, 100, "exclude"),
     "runs behind links": Case(long_trees.linked_runs, 150),
     "checkpoints behind links": Case(long_trees.linked_saves, 50),
-    "reclaimable, runs that share a file": Case(long_trees.runs_sharing_a_file, 150, "reclaim"),
+    "reclaimable, runs that share a file": Case(long_trees.runs_sharing_a_file, 150, "reclaimable"),
+    "report, scored runs": Case(long_trees.scored_runs, 500, "report"),
+    "effects, varying settings": Case(long_trees.varying_settings, 200, "effects"),
+    "checkpoints in eval_results.csv": Case(long_trees.evaluated_checkpoints, 200),
     "checkpoints": Case(long_trees.checkpoints, 300),
     "metric names": Case(long_trees.metric_names, 2_000),
     "restarts": Case(long_trees.restarts, 300),
@@ -72,7 +76,8 @@ def _work(tree: Path, work: str) -> Cost:
         registry.ingest(warm)
         long_trees.log(warm / EVENTS / "run", EVENTS, 100, 110)
         registry.ingest(warm)
-        registry.reclaimable()
+        for question in _QUESTIONS:
+            getattr(registry, question)()
     with Registry(tree.with_name("registry.db")) as registry:
         ingest = partial(registry.ingest, tree, jobs=1, exclude=["*.png"] * (work == "exclude"))
         if work.startswith("append"):  # as a later pass of --watch
@@ -85,9 +90,9 @@ def _work(tree: Path, work: str) -> Cost:
             report = ingest()
         except SourceError as error:  # its only file was refused
             return Cost(0, 0, _peak(), 0, [str(error)])
-        if work == "reclaim":
+        if work in _QUESTIONS:
             began = time.process_time()
-            registry.reclaimable()
+            getattr(registry, work)()
         seconds = time.process_time() - began
         if work in ("ingest", "exclude"):
             ingest()
@@ -127,7 +132,8 @@ def sizes(scratch: Path, *only: str) -> None:
     for what, (make, size, work) in CASES.items():
         if what in (only or CASES):
             trees = (made(scratch, lambda at: make(at, n)) for n in (size, 10 * size))  # noqa: B023
-            _compare(what, size, *(cost(tree, work) for tree in trees), again=work != "reclaim")
+            costs = (cost(tree, work) for tree in trees)
+            _compare(what, size, *costs, again=work not in _QUESTIONS)
 
 
 def _command(tree: Path) -> float:

@@ -109,6 +109,29 @@ def checkpoints(root: Path, count: int) -> None:
         save(root / "run" / f"step_{step}.pt", step, step)
 
 
+def scored_runs(root: Path, count: int) -> None:
+    """Each has its own learning rate, and a result on a benchmark."""
+    runs(root, count)
+    for run in range(count):
+        (root / f"run_{run}" / "config.yaml").write_text(f"lr: {(run + 1) / 1e5}\nlayers: 2\n")
+        (root / f"run_{run}" / "eval_results.json").write_text(f'{{"accuracy": {run / count}}}')
+
+
+def evaluated_checkpoints(root: Path, count: int) -> None:
+    checkpoints(root, count)
+    rows = "".join(f"step_{step}.pt,{step / count}\n" for step in range(count))
+    (root / "run" / "eval_results.csv").write_text(f"checkpoint,accuracy\n{rows}")
+
+
+def varying_settings(root: Path, count: int) -> None:
+    """Forty runs, in which each setting is drawn from two values."""
+    random = np.random.default_rng(0)
+    for run in range(40):
+        log(root / f"run_{run}", "metrics.csv", 0, 20 + run % 2)
+        lines = (f"setting_{n}: {value}\n" for n, value in enumerate(random.integers(0, 2, count)))
+        (root / f"run_{run}" / "config.yaml").write_text("".join(lines))
+
+
 def metric_names(root: Path, count: int) -> None:
     """Half in an event file, and half in a table."""
     save(root / "run" / "model.pt", 1, 2)

@@ -101,10 +101,11 @@ def _level_or_reason(training: Training, step: int | None) -> Level | LeftOut:
 def _repeat_keys(training: Training, step: int) -> list[Hashable]:
     """Return a key that an exact rerun would share: the seed and the curve up to `step`.
 
-    A flat curve without a seed gets none, since different runs can be equally flat.
+    A single value gets none, nor does a flat curve without a seed: different runs can have those.
     """
     points = tuple(training.points[: training.nearest(step) + 1])
-    if training.seed is None and all(value == points[0][1] for _, value in points):
+    is_flat = all(value == points[0][1] for _, value in points)
+    if training.is_whole or (training.seed is None and is_flat):
         return []
     return [(training.seed, len(points), hash(points))]
 

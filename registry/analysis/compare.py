@@ -1,190 +1,224 @@
-"""Groups runs by equal settings, and ranks the groups by their steady score at one step."""
+"""Ranks groups of runs by their mean over seeds, on one metric or several."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
 
 from registry.analysis import seeds
 from registry.analysis.at_step import Measurement, common_step, last_steps, measure, verdict
 from registry.analysis.estimates import NO_INTERVAL
-from registry.analysis.trainings import Training, by_scale, settings_key
+from registry.analysis.grouping import Grouping
+from registry.analysis.measures import Measure, doubt_about, find_measure
+from registry.analysis.trainings import Training, by_scale
 from registry.base.comparable import Scale
 from registry.base.wording import list_some
-from registry.query import settings
-from registry.results import BandPoint, Group, Measured, Rows
+from registry.errors import InvalidInputError
+from registry.query.refs import Ref
+from registry.query.runs import select_behaviors, split_names
+from registry.results import BandPoint, Group, LeftOut, Measured, Rows, Summary
 from registry.store import values
-from registry.store.facts import StoredBehavior, comparable
 
 _BAND_POINTS = 25
+#: A run that did not finish counts in a metric of the whole run once it has come this far,
+#: as a share of the longest run of its group.
+_FAR_ENOUGH = 0.9
 
 
 def compare(
-    behaviors: Iterable[StoredBehavior],
-    metric: str | None = None,
-    step: int | None = None,
-    *,
-    across_projects: bool = False,
+    connection: sa.Connection,
+    refs: Sequence[Ref],
+    where: str | None,
+    metrics: Sequence[str],
+    step: int | None,
+    by: Sequence[str],
+    ignore: Sequence[str],
 ) -> Rows[Group]:
-    """Group runs with equal settings, and rank the groups by score, best first.
+    """Group runs with equal settings, and rank the groups by the first metric, best first.
 
     Runs that cannot be compared, such as those of another metric or task, are ranked apart.
     """
-    scales = by_scale(behaviors, metric, across_projects=across_projects)
-    grouped = _group_by_settings(scales)
-    varying = _varying_keys([members[0] for found in grouped.values() for members in found])
-    groups = [
-        group
-        for scale, found in grouped.items()
-        for group in _rank_groups(scale, found, varying[scale.behavior], step)
+    selected = list(select_behaviors(connection, refs, where))
+    behaviors = [each for each in selected if each.is_trained]
+    names: Sequence[str | None] = list(dict.fromkeys(split_names(metrics))) or [None]
+    measures = [
+        find_measure(connection, name, behaviors, has_step=step is not None) for name in names
     ]
+    if step is not None and not measures[0].is_curve:
+        raise InvalidInputError(f"{names[0]} is one value of a whole run, so it takes no step.")
+    grouping = Grouping(connection, behaviors, split_names(by), split_names(ignore))
+    scales = by_scale(behaviors, measures[0].load, across_projects=bool(refs))
+    grouped = grouping.groups(scales)
+    everyone = [members for found in grouped.values() for members in found]
+    varying = grouping.varying_keys([members[0] for members in everyone])
+    groups: list[Group] = []
+    warnings = list(grouping.warnings(everyone))
+    for scale, found in grouped.items():
+        ranking = _Ranking(scale, measures, grouping, varying[scale.behavior])
+        groups += ranking.rank(found, step)
+        warnings += ranking.warnings()
     named = {ref for group in groups for ref in group.runs}
-    empty = [each.ref for found in scales.values() for each in found if each.ref not in named]
-    warnings = []
-    if empty:
+    if empty := [each.ref for found in scales.values() for each in found if each.ref not in named]:
         warnings.append(f"Left out, with no point and no checkpoint: {list_some(empty, 10)}.")
+    if models := [each.ref for each in selected if not each.is_trained]:
+        warnings.append(f"Left out, since no training wrote them: {list_some(models, 10)}.")
     return Rows(Group, groups, warnings=warnings)
 
 
-def _group_by_settings(scales: dict[Scale, list[Training]]) -> dict[Scale, list[list[Training]]]:
-    """Split each set of comparable runs into groups with equal settings and the same parent.
+@dataclass
+class _Ranking:
+    """Measures and ranks the groups of one set of comparable runs."""
 
-    A run with no score joins the group of its other seeds. An empty run starts no group.
-    """
-    found: dict[Scale, list[list[Training]]] = defaultdict(list)
-    groups: dict[Hashable, list[Training]] = {}
-    scored: dict[Hashable, list[Training]] = {}
-    empty = []
-    for scale, trainings in scales.items():
-        for each in trainings:
-            key = _group_key(each)
-            if _is_empty(each):
-                empty.append(each)
-            elif scale.metric is None and (each.scale.project, key) in scored:
-                scored[each.scale.project, key].append(each)
-            elif (scale, key) in groups:
-                groups[scale, key].append(each)
-            else:
-                groups[scale, key] = [each]
-                found[scale].append(groups[scale, key])
-                scored.setdefault((each.scale.project, key), groups[scale, key])
-    for each in empty:
-        if members := scored.get((each.scale.project, _group_key(each))):
-            members.append(each)
+    scale: Scale
+    measures: Sequence[Measure]
+    grouping: Grouping
+    #: The keys of the settings that set groups apart.
+    varying: Sequence[str]
+
+    def __post_init__(self) -> None:
+        #: For each metric after the first, the objectives that its runs have.
+        self._objectives: dict[str, set[str | None]] = {}
+
+    def rank(self, groups: Sequence[Sequence[Training]], step: int | None) -> Iterator[Group]:
+        """Yield the groups best first, each with its difference from the best.
+
+        Groups with no value come last, without a rank.
+        """
+        if step is None and self.measures[0].is_curve:
+            everyone = [each for members in groups for each in members]
+            step = common_step(everyone)
+            ranges = [each.step_range for each in everyone if each.points]
+            if step is not None and ranges[1:] and sum(a <= step <= b for a, b in ranges) == 1:
+                # No two runs share a step, so each group is measured at its own, and has no rank.
+                for members in sorted(groups, key=lambda members: members[0].ref):
+                    yield self._describe(members, common_step(members))[0]
+                return
+        described = [self._describe(members, step) for members in groups]
+        ranked = [(group, found.sample()) for group, found in described if found.levels]
+        sign = 1 if self.scale.direction == "min" else -1
+        ranked.sort(key=lambda pair: (sign * pair[1].mean, pair[0].runs))
+        counted = [each.stored for _, found in described for each in found.levels]
+        caveat = (
+            doubt_about(self.scale, counted, self.measures[0].is_benchmark) if ranked[1:] else None
+        )
+        differences = seeds.from_best([sample for _, sample in ranked])
+        for rank, (group, _) in enumerate(ranked, 1):
+            steady = None if step is None else group.score
+            group = replace(group, rank=rank, steady_score=steady, caveat=caveat)
+            if rank > 1:
+                difference, interval = next(differences)
+                low, high, method = interval or NO_INTERVAL
+                group = replace(group, difference=values.number(difference), method=method)
+                group = replace(group, difference_low=low, difference_high=high)
+                group = replace(group, verdict=verdict(interval))
+            yield group
+        unranked = (group for group, found in described if not found.levels)
+        yield from sorted(unranked, key=lambda group: group.runs)
+
+    def warnings(self) -> Iterator[str]:
+        """Yield a warning for each further metric that is a loss under several objectives."""
+        for name, objectives in self._objectives.items():
+            if len(objectives) > 1:
+                listed = list_some(sorted(each or "the default" for each in objectives))
+                yield f"{name} does not compare, since its objective differs: {listed}."
+
+    def _describe(self, members: Sequence[Training], step: int | None) -> tuple[Group, Measurement]:
+        """Summarize one group's runs. Returns the `Group` without a rank, and each run's score."""
+        found = _measure(_without_unfinished(members), step)
+        first, counted = members[0], sorted(found.levels, key=lambda each: each.ref)
+        summaries = [self._summarize(self.measures[0], self.scale.metric, found, step)]
+        for other in self.measures[1:]:
+            beside = [other.load_beside(each, step) for each in counted]
+            own = _measure(beside, step)
+            name = other.name or ""
+            self._objectives.setdefault(name, set()).update(t.scale.objective for t in own.levels)
+            summaries.append(self._summarize(other, name, own, step))
+        lead, cells = summaries[0], self.grouping.settings_of(first)
+        numbers = [each.points[each.nearest(step or 0)][1] for each in counted]
+        earlier = self.grouping.earlier_of(first)
+        group = Group(
+            **self.scale._asdict(),
+            settings={key: cells[key].value for key in self.varying if key in cells},
+            score=lead.score,
+            low=lead.low,
+            high=lead.high,
+            statistic=lead.statistic if counted else None,
+            parent=self.grouping.parent_of(first),
+            step=step,
+            count=len(numbers),
+            seeds=len({each.seed for each in counted if each.seed}),
+            mean=values.number(statistics.mean(numbers)) if numbers else None,
+            std=_standard_deviation(numbers),
+            min=min(numbers, default=None),
+            max=max(numbers, default=None),
+            runs=tuple(sorted(each.ref for each in members if not each.is_empty)),
+            changed_settings=tuple(sorted({key for each in earlier for key in each.settings})),
+            measured=tuple(_describe_run(each, found.levels[each].value) for each in counted),
+            left_out=tuple(sorted(found.left_out, key=lambda each: each.ref)),
+            band=tuple(point for point in lead.band if point.low is not None),
+            summaries=tuple(summaries) if counted else (),
+            values=dict(_columns(summaries)) if summaries[1:] and counted else {},
+        )
+        return group, found
+
+    def _summarize(
+        self, metric: Measure, name: str | None, found: Measurement, step: int | None
+    ) -> Summary:
+        """Return the mean over seeds of one metric, with its interval."""
+        sample = found.sample() if found.levels else None
+        low, high, _ = (sample and seeds.mean(sample).interval()) or NO_INTERVAL
+        return Summary(
+            metric=name or "",
+            statistic=metric.statistic(step, self.measures[0]),
+            score=sample.mean if sample else None,
+            low=low,
+            high=high,
+            scores=tuple(sample.scores.values()) if sample else (),
+            band=tuple(_confidence_band([each for each in found.levels if not each.is_whole])),
+        )
+
+
+def _measure(trainings: Sequence[Training], step: int | None) -> Measurement:
+    """Take each run's steady level at a step, or its one value of a metric of the whole run."""
+    return measure(trainings, 0 if any(each.is_whole for each in trainings) else step)
+
+
+def _without_unfinished(members: Sequence[Training]) -> list[Training]:
+    """Exclude runs that broke off early from a metric of the whole run, which they would skew."""
+    longest = max(each.stored.summary.steps or 0 for each in members)
+    found = []
+    for each in members:
+        status, steps = each.stored.run.status, each.stored.summary.steps or 0
+        is_short = status not in ("finished", "unknown") and steps < _FAR_ENOUGH * longest
+        if each.is_whole and each.points and is_short:
+            detail = f"has reached step {steps:,} of {longest:,} ({status})"
+            each = replace(
+                each, exclusion=LeftOut(ref=each.ref, reason="unfinished", detail=detail)
+            )
+        found.append(each)
     return found
 
 
-def _group_key(training: Training) -> Hashable:
-    """Return what the runs of one group share. A run without settings equals no other."""
-    earlier = tuple((each.until, settings_key(each.settings)) for each in training.earlier)
-    equal = settings_key(training.settings) or training
-    scale = training.scale
-    return scale.framework, scale.behavior, scale.task, training.parent, equal, earlier
-
-
-def _is_empty(training: Training) -> bool:
-    """Return whether a run has no points and no checkpoints."""
-    return training.exclusion is not None and training.exclusion.reason == "empty"
-
-
-def _varying_keys(trainings: Sequence[Training]) -> dict[str | None, list[str]]:
-    """Return, for each behavior, the setting keys whose values differ between groups."""
-    seen: dict[str | None, dict[str, set[object]]] = defaultdict(lambda: defaultdict(set))
-    shapes: dict[str | None, set[frozenset[str]]] = defaultdict(set)
-    for each in trainings:
-        behavior = each.scale.behavior
-        key_sets = shapes[behavior]
-        if settings.is_complete(each.stored):
-            key_sets.add(frozenset(each.settings))
-        for key, cell in each.settings.items():
-            seen[behavior][key].add(comparable(cell))
-    return {
-        behavior: sorted(
-            key
-            for key, found in seen[behavior].items()
-            if len(found) > 1
-            # One that is absent counts only among runs that otherwise have much the same keys.
-            or any(key not in keys and 2 * len(keys) > len(seen[behavior]) for keys in known)
-        )
-        for behavior, known in shapes.items()
-    }
-
-
-def _rank_groups(
-    scale: Scale, groups: Sequence[Sequence[Training]], varying: list[str], step: int | None
-) -> Iterator[Group]:
-    """Yield comparable groups of runs, best first, each with its difference from the best.
-
-    Groups with no value at the step come last, without a rank.
-    """
-    if step is None:
-        everyone = [each for members in groups for each in members]
-        step = common_step(everyone)
-        ranges = [each.step_range for each in everyone if each.points]
-        if step is not None and len(ranges) > 1 and sum(a <= step <= b for a, b in ranges) == 1:
-            # No two runs share a step, so each group is measured at its own, and has no rank.
-            for members in sorted(groups, key=lambda members: members[0].ref):
-                yield _describe_group(scale, members, varying, common_step(members))[0]
-            return
-    ranked, unranked = [], []
-    for members in groups:
-        group, found = _describe_group(scale, members, varying, step)
-        if found.levels:
-            ranked.append((group, found.sample()))
-        else:
-            unranked.append(group)
-    sign = 1 if scale.direction == "min" else -1
-    ranked.sort(key=lambda pair: (sign * pair[1].mean, pair[0].runs))
-    differences = seeds.from_best([sample for _, sample in ranked])
-    for rank, (group, sample) in enumerate(ranked, 1):
-        low, high, _ = seeds.mean(sample).interval() or NO_INTERVAL
-        group = replace(group, rank=rank, steady_score=sample.mean, low=low, high=high)
-        if rank > 1:
-            difference, interval = next(differences)
-            low, high, method = interval or NO_INTERVAL
-            group = replace(group, difference=values.number(difference), verdict=verdict(interval))
-            group = replace(group, difference_low=low, difference_high=high, method=method)
-        yield group
-    yield from sorted(unranked, key=lambda group: group.runs)
-
-
-def _describe_group(
-    scale: Scale, members: Sequence[Training], varying: list[str], step: int | None
-) -> tuple[Group, Measurement]:
-    """Summarize the scores at a step of runs with equal settings: mean, spread and range.
-
-    Returns the public `Group`, without a rank, and each run's score.
-    """
-    found = measure(members, step)
-    first, counted = members[0], sorted(found.levels, key=lambda each: each.ref)
-    numbers = [each.points[each.nearest(step or 0)][1] for each in counted]
-    group = Group(
-        **scale._asdict(),
-        settings={key: first.settings[key].value for key in varying if key in first.settings},
-        parent=first.parent,
-        step=step,
-        count=len(numbers),
-        seeds=len({each.seed for each in counted if each.seed}),
-        mean=values.number(statistics.mean(numbers)) if numbers else None,
-        std=_standard_deviation(numbers),
-        min=min(numbers, default=None),
-        max=max(numbers, default=None),
-        runs=tuple(sorted(each.ref for each in members if not _is_empty(each))),
-        changed_settings=tuple(sorted({key for each in first.earlier for key in each.settings})),
-        measured=tuple(
-            Measured(
-                run_id=each.stored.run_id,
-                ref=each.ref,
-                seed=each.seed,
-                steady_score=found.levels[each].value,
-                last_step=each.points[-1][0],
-            )
-            for each in counted
-        ),
-        left_out=tuple(sorted(found.left_out, key=lambda each: each.ref)),
-        band=tuple(_confidence_band(counted)),
+def _describe_run(training: Training, score: float) -> Measured:
+    stored = training.stored
+    return Measured(
+        run_id=stored.run_id,
+        ref=training.ref,
+        seed=training.seed,
+        score=score,
+        steady_score=None if training.is_whole else score,
+        last_step=(stored.summary.steps or 0) if training.is_whole else training.points[-1][0],
+        status=stored.run.status,
     )
-    return group, found
+
+
+def _columns(summaries: Sequence[Summary]) -> Iterator[tuple[str, float | None]]:
+    """Yield each metric's score and the ends of its interval, under names for columns."""
+    for each in summaries:
+        yield each.metric, each.score
+        yield f"{each.metric}_low", each.low
+        yield f"{each.metric}_high", each.high
 
 
 def _confidence_band(trainings: Sequence[Training]) -> Iterator[BandPoint]:
@@ -192,7 +226,7 @@ def _confidence_band(trainings: Sequence[Training]) -> Iterator[BandPoint]:
 
     It covers only the steps that all runs share, so that no run's end shows as a jump.
     """
-    if len(trainings) < 2:
+    if not trainings:
         return
     first, last = max(each.points[0][0] for each in trainings), min(last_steps(trainings))
     count = min(_BAND_POINTS, *(len(each.points) for each in trainings))
@@ -200,10 +234,8 @@ def _confidence_band(trainings: Sequence[Training]) -> Iterator[BandPoint]:
         levels = {each: level for each in trainings if (level := each.level(step))}
         if len(levels) == len(trainings):
             mean = seeds.mean(Measurement(levels).sample())
-            if interval := mean.interval():
-                yield BandPoint(
-                    step=step, steady_score=mean.value, low=interval.low, high=interval.high
-                )
+            low, high, _ = mean.interval() or NO_INTERVAL
+            yield BandPoint(step=step, steady_score=mean.value, low=low, high=high)
 
 
 def _standard_deviation(numbers: list[float]) -> float | None:

@@ -1,9 +1,11 @@
 """Groups runs by starting point and settings, and pairs the groups that differ in few settings."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
+from random import Random
 from typing import NamedTuple
 
 from registry.analysis import seeds, trainings
@@ -66,13 +68,14 @@ def by_start(
     """Group runs into configurations for each starting point, in the order they were tried.
 
     A parent that kept training counts as one more run from its own checkpoint, unless a child had
-    the same settings: that is the fairer match, since it too was started anew.
+    the same settings: that is the fairer match, since it too was started anew. A run whose start is
+    in doubt is left out.
     """
     known = {(each.stored.run_id, each.stored.name): each for each in members}
     found: dict[StartingPoint, dict[Hashable, Configuration]] = defaultdict(dict)
     went_on: dict[StartingPoint, Training] = {}
     for each in members:
-        if not each.settings:
+        if not each.settings or each.has_unknown_start:
             continue
         edge, is_complete = each.stored.main_edge, settings.is_complete(each.stored)
         start, inherited = StartingPoint(is_complete=is_complete, has_rates=each.has_rates), {}
@@ -143,8 +146,12 @@ def _parent_trained_on(parent: Training, child: Training, at: int) -> bool:
 
 def _parent_values_changed(parent: Training, child: Training) -> dict[str, Cell | None]:
     """Return the parent's value of each setting that the child changed."""
+    is_alike = parent.stored.is_trained and parent.scale.framework == child.scale.framework
     sides = (
-        (each.settings, settings.is_complete(each.stored) and each.has_rates >= other.has_rates)
+        (
+            each.settings,
+            is_alike and settings.is_complete(each.stored) and each.has_rates >= other.has_rates,
+        )
         for each, other in ((parent, child), (child, parent))
     )
     return {found.key: parent.settings.get(found.key) for found in settings.differences(*sides)}
@@ -156,6 +163,18 @@ class MatchedPair(NamedTuple):
     keys: Keys
     first: Configuration
     second: Configuration
+
+    @property
+    def is_confounded(self) -> bool:
+        """Return whether the two began from different published models, and differ in more.
+
+        The model alone may be what a study varies. Beside it, no other setting can be credited.
+        """
+        models = self.first.trainings[0].parent, self.second.trainings[0].parent
+        if self.first.start.parent or models[0] == models[1]:
+            return False
+        sides = zip(self.first.texts(self.keys), self.second.texts(self.keys), strict=True)
+        return any(values != models for values in sides)
 
 
 def value_pattern(values: Iterable[Hashable]) -> tuple[int, ...]:
@@ -187,13 +206,25 @@ def matched_pairs(configs: Sequence[Configuration]) -> list[MatchedPair]:
         together[value_pattern(column)].append(key)
     factors = list(together.values())
     rows = list(zip(*together, strict=True))
+    # Rows that are equal in some factors have equal sums over those. With such large random
+    # weights no others do, and leaving a factor out of a sum takes one subtraction.
+    random = Random(0)
+    weights = [random.getrandbits(128) for _ in factors]
+    sums = [sum(map(operator.mul, weights, row)) for row in rows]
     found: list[MatchedPair] = []
     covered: set[int] = set()
 
     def attempt(changed: set[int]) -> bool:
         """Add the pairs that differ in just these factors, and return whether there are any."""
         keys = tuple(sorted(key for at in changed for key in factors[at]))
-        new = list(_pairs_differing_in(configs, rows, changed, keys))
+        alike: dict[int, list[int]] = defaultdict(list)
+        for place, row in enumerate(rows):
+            alike[sums[place] - sum(weights[at] * row[at] for at in changed)].append(place)
+        new = [
+            MatchedPair(keys, configs[a], configs[b])
+            for a, b in _pairs_among(configs, alike.values(), keys)
+            if all(rows[a][at] != rows[b][at] for at in changed)
+        ]
         found.extend(new)
         if new:
             covered.update(changed)
@@ -216,27 +247,21 @@ def _differing_positions(first: Sequence[int], second: Sequence[int]) -> set[int
     return {at for at, (a, b) in enumerate(zip(first, second, strict=True)) if a != b}
 
 
-def _pairs_differing_in(
-    configs: Sequence[Configuration], rows: Sequence[tuple[int, ...]], changed: set[int], keys: Keys
-) -> Iterator[MatchedPair]:
-    """Yield the pairs that differ in all of the `changed` factors, and in no other."""
-    others = [at for at in range(len(rows[0])) if at not in changed]
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for place, row in enumerate(rows):
-        alike[tuple(map(row.__getitem__, others))].append(place)
+def _pairs_among(
+    configs: Sequence[Configuration], groups: Iterable[list[int]], keys: Keys
+) -> Iterator[tuple[int, int]]:
+    """Yield the positions of the pairs to compare, in groups that differ only in `keys`."""
     runs: Counter[Hashable] = Counter()
-    for config in configs:
-        runs[config.values(keys)] += len(config.trainings)
-    for places in alike.values():
-        pairs: Iterable[tuple[int, int]] = combinations(places, 2)
-        if len(places) > _FEW_VALUES:
-            places.sort(key=lambda place: value_sort_keys(configs[place].values(keys)))
-            usual = max(places, key=lambda place: runs[configs[place].values(keys)])
-            pairs = [pair for pair in pairwise(places) if usual not in pair]
-            pairs += [(usual, place) for place in places if place != usual]
-        for a, b in pairs:
-            if all(rows[a][at] != rows[b][at] for at in changed):
-                yield MatchedPair(keys, configs[a], configs[b])
+    for places in groups:
+        if len(places) <= _FEW_VALUES:
+            yield from combinations(places, 2)
+            continue
+        if not runs:
+            runs.update(config.values(keys) for config in configs for _ in config.trainings)
+        places.sort(key=lambda place: value_sort_keys(configs[place].values(keys)))
+        usual = max(places, key=lambda place: runs[configs[place].values(keys)])
+        yield from (pair for pair in pairwise(places) if usual not in pair)
+        yield from ((usual, place) for place in places if place != usual)
 
 
 @dataclass

@@ -23,15 +23,17 @@ from registry.analysis.configurations import (
     by_start,
     matched_pairs,
 )
-from registry.analysis.trainings import Training, by_scale
+from registry.analysis.measures import Measure, doubt_about
+from registry.analysis.trainings import Training, by_scale, check_curve
 from registry.base.comparable import Scale
+from registry.base.wording import list_some
 from registry.results import Effect, LeftOut, Rows, Verdict
 from registry.store import values
 from registry.store.facts import StoredBehavior, comparable
 
 
 def effects(
-    behaviors: Iterable[StoredBehavior],
+    behaviors: Sequence[StoredBehavior],
     metric: str | None = None,
     step: int | None = None,
     *,
@@ -41,14 +43,27 @@ def effects(
 
     Within a scale, effects beyond seed noise come first, with the largest on top.
     """
-    found = []
-    for scale, members in by_scale(behaviors, metric, across_projects=across_projects).items():
+    check_curve(behaviors, metric)
+    found, warnings = [], []
+    scales = by_scale(behaviors, Measure(metric).load, across_projects=across_projects)
+    for scale, members in scales.items():
         changes = _measure_changes(members, metric, step)
+        if (
+            changes
+            and scale.metric
+            and (doubt := doubt_about(scale, [each.stored for each in members]))
+        ):
+            warnings.append(f"The runs by {scale.metric} may not compare. {doubt}")
+        if unknown := [each.ref for each in members if each.has_unknown_start and each.points]:
+            warnings.append(
+                "Left out, since they seem to have a parent that is not on record: "
+                f"{list_some(unknown)}. `registry check --rule likely-parent` suggests some."
+            )
         among = sum(bool(change.estimate and change.estimate.variances) for change in changes)
         found += sorted(
             (_describe_effect(scale, change, among) for change in changes), key=_effect_order
         )
-    return Rows(Effect, found)
+    return Rows(Effect, found, warnings=warnings)
 
 
 def _effect_order(effect: Effect) -> tuple[int, bool, float, Keys]:
@@ -100,7 +115,7 @@ def _pairs_and_trends(
 
     A setting gets a trend only if pairs would leave most runs unused.
     """
-    matched = matched_pairs(configs)
+    matched = [pair for pair in matched_pairs(configs) if not pair.is_confounded]
     served: dict[Keys, set[Configuration]] = defaultdict(set)
     for change in _group_into_changes(matched).values():
         if sum(min(len(a.trainings), len(b.trainings)) for a, b in change.matched) > 1:

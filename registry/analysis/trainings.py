@@ -3,27 +3,34 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from registry.base.comparable import Scale
+from registry.base.comparable import Scale, objective_of
 from registry.base.traits import Traits
-from registry.curves.metrics import direction_of
+from registry.curves.metrics import direction_of, is_loss, metric_key
+from registry.curves.metrics import find_metric as same_metric
 from registry.curves.smoothing import Level, SteadyCurve
 from registry.errors import NotFoundError
 from registry.query import optimizer_groups, settings
-from registry.query.fields import find_metric
+from registry.query.fields import find_metric, unknown_metric
 from registry.results import LeftOut
 from registry.store.facts import Cell, StoredBehavior, comparable
-from registry.store.tables import MarkRow
+from registry.store.tables import FindingRow, MarkRow
 
 #: Settings that cannot change a score, besides each trainer's own bookkeeping.
 _NO_EFFECT_ON_SCORE = Traits(
     bookkeeping=(
         *("/experiment.name", "/experiment.id", "/run.name", "/run.id"),
-        *(f"{what}_{how}" for what in ("log", "eval", "print") for how in ("freq", "interval")),
+        *(
+            f"{what}_{how}"
+            for what in ("log", "eval", "print")
+            for how in ("freq", "interval", "every")
+        ),
+        *("eval_steps", "eval_strategy", "evaluation_strategy", "do_eval", "eval_on_start"),
+        *("save_every", "save_strategy", "logging_strategy", "*eval_batch_size", "disable_tqdm"),
     )
 )
 
@@ -56,6 +63,10 @@ class Training:
     copies: list[LeftOut] = field(default_factory=list)
     #: Set if its points end before its log does: at a NaN, or at a change of settings.
     cut_short: LeftOut | None = None
+    #: Set for a metric of the whole run. Its one value is then the only point, at step 0.
+    is_whole: bool = False
+    #: For such a metric, the step that the value is from, if it has one.
+    chosen_step: int | None = None
     _levels: dict[int, Level | None] = field(default_factory=dict, init=False)
 
     def level(self, step: int) -> Level | None:
@@ -77,6 +88,16 @@ class Training:
         first, last = self.points[0][0], self.points[-1][0]
         slack = (last - first) / max(len(self.points) - 1, 1) / 2
         return first - slack, last + slack
+
+    @property
+    def is_empty(self) -> bool:
+        """Return whether it has no points and no checkpoints."""
+        return not (self.stored.series or self.stored.checkpoints)
+
+    @property
+    def has_unknown_start(self) -> bool:
+        """Return whether it has no parent on record, though its weights suggest that it had one."""
+        return any(row.rule == "likely-parent" for row in self.stored.own(FindingRow))
 
     @property
     def seed_key(self) -> Hashable:
@@ -105,18 +126,20 @@ def settings_key(cells: Mapping[str, Cell]) -> Hashable:
 
 
 def by_scale(
-    behaviors: Iterable[StoredBehavior], metric: str | None, *, across_projects: bool
+    behaviors: Iterable[StoredBehavior],
+    load: Callable[[StoredBehavior], Training],
+    *,
+    across_projects: bool,
 ) -> dict[Scale, list[Training]]:
     """Load runs, and group those that may be compared. Runs without the metric come last.
 
-    A copied folder counts once. With `across_projects`, runs of different projects can share a
-    group.
+    A copied folder counts once, and a model that was not trained does not count. With
+    `across_projects`, runs of different projects can share a group.
     """
     originals: dict[Hashable, Training] = {}
-    names: set[str] = set()
+    behaviors = (each for each in behaviors if each.is_trained)
     # A log keeps its mark as it grows, so of an original and its backup the longer one counts.
     for behavior in sorted(behaviors, key=lambda b: (-(b.summary.steps or 0), b.is_copy)):
-        names |= {series.name for series in behavior.series}
         marks = frozenset(mark.mark for mark in behavior.facts.of(MarkRow, behavior.run_id))
         key = (marks or behavior.run_id, behavior.name)
         if original := originals.get(key):
@@ -125,11 +148,12 @@ def by_scale(
             ref = behavior.ref
             original.copies.append(LeftOut(ref=ref, reason="copy", detail=detail))
         else:
-            originals[key] = load_training(behavior, metric)
+            originals[key] = load(behavior)
     trainings = sorted(originals.values(), key=lambda each: each.stored.run_id)
-    is_any = any(each.stored.series or each.stored.checkpoints for each in trainings)
-    if metric is not None and is_any and not any(each.scale.metric for each in trainings):
-        find_metric(metric, names, "these runs")
+    spellings: dict[str, str] = {}
+    for each in trainings:
+        if name := each.scale.metric:
+            each.scale = each.scale._replace(metric=spellings.setdefault(metric_key(name), name))
     # A direction that a trainer states goes before one that the metric's name suggests.
     stated = {
         (t.scale.project, t.scale.metric): t.scale.direction
@@ -138,7 +162,7 @@ def by_scale(
     }
     found = defaultdict(list)
     for each in trainings:
-        project, *_, name, direction = each.scale
+        project, name, direction = each.scale.project, each.scale.metric, each.scale.direction
         if name is not None and direction is None:
             direction = stated.get((project, name)) or direction_of(name) or "max"
         each.scale = each.scale._replace(direction=direction)
@@ -167,19 +191,23 @@ def load_training(behavior: StoredBehavior, metric: str | None) -> Training:
         direction = "min" if summary.score_direction == "min" else "max"
     own: dict[str, Cell] = {}
     seeds = []
+    edge = behavior.main_edge
+    parent_path = edge.reference if edge and edge.parent_run_id else None
     for key, cell in behavior.settings.items():
-        if cell.value is None:
+        if cell.value in (None, "", parent_path):  # the parent is compared in its own right
             continue
         if traits.is_seed(key):
-            if cell.value != traits.unset_seed:
+            if cell.value and cell.value != traits.unset_seed:
                 seeds.append((key, cell.value))
         elif not (traits.is_bookkeeping(key) or _NO_EFFECT_ON_SCORE.is_bookkeeping(key)):
             own[key] = cell
     rates = optimizer_groups.initial_rates(behavior)
+    objective = objective_of(behavior.settings.values()) if name and is_loss(name) else None
+    scale = Scale.of_curve(behavior.run, summary)
     found = Training(
         stored=behavior,
         ref=ref,
-        scale=Scale.of_curve(behavior.run, summary)._replace(metric=name, direction=direction),
+        scale=scale._replace(metric=name, direction=direction, objective=objective),
         settings=own | rates,
         has_rates=bool(rates),
         earlier=_earlier_settings(behavior, name, own),
@@ -194,12 +222,31 @@ def load_training(behavior: StoredBehavior, metric: str | None) -> Training:
     if broken and (not points or max(broken) > points[-1][0]):
         detail = f"is not finite from step {max(broken):,}"
         found.cut_short = LeftOut(ref=ref, reason="not finite", detail=detail)
-    if not (behavior.series or behavior.checkpoints):
+    if found.is_empty:
         found.exclusion = LeftOut(ref=ref, reason="empty", detail="has no point and no checkpoint")
     elif not points:
         detail = f"has no value of {name or metric}" if name or metric else "has no score"
         found.exclusion = found.cut_short or LeftOut(ref=ref, reason="no metric", detail=detail)
     return found
+
+
+def curve_named(behavior: StoredBehavior, metric: str) -> str | None:
+    """Return the behavior's curve that a name, another spelling or a part of it means, if any."""
+    names = {series.name for series in behavior.series}
+    try:
+        return find_metric(metric, names, behavior.run.ref, [behavior.summary.score_curve])
+    except NotFoundError:
+        return same_metric(names, [metric])
+
+
+def check_curve(
+    behaviors: Sequence[StoredBehavior], metric: str | None, benchmarks: Sequence[str] = ()
+) -> None:
+    """Raise `NotFoundError` if runs have output and none has this curve. It suggests names."""
+    is_any = any(each.series or each.checkpoints for each in behaviors)
+    if metric is not None and is_any and not any(curve_named(each, metric) for each in behaviors):
+        names = {row.name for each in behaviors for row in each.series}
+        raise unknown_metric(metric, {*names, *benchmarks}, "these runs")
 
 
 def _metric_curve(
@@ -210,12 +257,8 @@ def _metric_curve(
     Without `metric` it is the score curve, or else the scores of the checkpoints.
     """
     if metric is not None:
-        try:
-            names = {series.name for series in behavior.series}
-            found = find_metric(metric, names, behavior.run.ref, [behavior.summary.score_curve])
-        except NotFoundError:
-            return None, []
-        return found, behavior.curve(found)
+        found = curve_named(behavior, metric)
+        return found, behavior.curve(found) if found else []
     name = behavior.summary.score_curve or behavior.summary.score_name
     if name and (points := behavior.curve(name)):
         return name, points

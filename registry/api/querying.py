@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from registry import results
 from registry.api.core import Location, RegistryBase
 from registry.api.operations import in_snapshot, on_target, reads
 from registry.derive.findings import RULES
-from registry.errors import InvalidInputError
+from registry.errors import InvalidInputError, import_optional
 from registry.query import annotations, settings
 from registry.query.checkpoints import (
     list_checkpoints,
@@ -101,15 +102,48 @@ class QueryMethods(RegistryBase):
         self,
         *refs: Ref,
         where: str | None = None,
-        metric: str | None = None,
+        metric: str | Sequence[str] | None = None,
         step: int | None = None,
+        by: Sequence[str] = (),
+        ignore: Sequence[str] = (),
     ) -> Rows[results.Group]:
-        """Group runs with equal settings, and rank them at `step` or a late one that most reach."""
-        from registry.analysis import compare
+        """Group runs with equal settings, and rank the groups by their mean over seeds.
+
+        A `metric` is a curve, whose steady level is taken at `step` or a late one that most runs
+        reach, or else a benchmark, a column or such as "max(val_acc)". The first one ranks, and
+        the others are read at its step. `by` and `ignore` choose the settings that make a group.
+        """
+        from registry.analysis.compare import compare
 
         with self._database.read() as connection:
-            behaviors = select_behaviors(connection, refs, where)
-            return compare.compare(behaviors, metric, step, across_projects=bool(refs))
+            return compare(connection, refs, where, metric or (), step, by, ignore)
+
+    def plot(self, rows: Rows[results.Group] | Rows[results.Point], target: Location) -> None:
+        """Draw the result of `compare` or `curve`, with seed bands, as x.png, x.svg or x.pdf.
+
+        Raises `ExportError` if the target cannot be written, or is not a figure of ours.
+        """
+        import_optional("matplotlib", extra="plot")
+        from registry.export import figures
+
+        if not rows:
+            raise InvalidInputError("There is nothing to draw.")
+        if isinstance(rows[0], results.Group):
+            figure = figures.of_groups(cast(Rows[results.Group], rows))
+        else:
+            points = cast(Rows[results.Point], rows)
+            figure = figures.of_curve(points, self._seeds_of(points))
+        figures.write(figure, os.fspath(target))
+
+    def _seeds_of(self, points: Sequence[results.Point]) -> results.Group | None:
+        """Return the group of a curve's run, unless the curve goes back through parents."""
+        last = points[-1]
+        if points[0].run_id != last.run_id:
+            return None
+        project = self.show(last.run_id).run.project.replace("'", "''")
+        groups = self.compare(where=f"project = '{project}'", metric=last.name, step=points[0].step)
+        own = (group for group in groups if group.behavior == last.behavior and group.band)
+        return next((g for g in own if any(m.run_id == last.run_id for m in g.measured)), None)
 
     @reads("GET /effects?ref={refs}")
     def effects(
@@ -123,7 +157,7 @@ class QueryMethods(RegistryBase):
         from registry.analysis import effects
 
         with self._database.read() as connection:
-            behaviors = select_behaviors(connection, refs, where)
+            behaviors = list(select_behaviors(connection, refs, where))
             return effects.effects(behaviors, metric, step, across_projects=bool(refs))
 
     def tried(self, config: Location) -> Rows[results.Trial]:

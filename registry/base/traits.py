@@ -20,7 +20,19 @@ _BOOKKEEPING = (
     *("output_path", "log_path", "save_path", "init_from", "load_checkpoint"),
     *("resume", "resume_from", "resume_from_checkpoint", "resume_path"),
     *("keep_checkpoints", "checkpoint_interval", "save_interval", "save_freq"),
-    *("/save_steps", "logging_steps"),
+    *("/save_steps", "logging_steps", "save_total_limit", "report_to", "wandb_*", "use_wandb"),
+    # The machine and the job. A number of GPUs or workers can change the result, and is not here.
+    *("gpu", "gpu_id", "gpu_ids", "gpu_index", "gpu_name", "device_id", "device_ids", "cuda"),
+    *("cuda_device", "cuda_visible_devices", "host", "hostname", "/node", "node_name", "nodelist"),
+    *("slurm_*", "slurm.*", "pbs_*", "lsb_*", "jobid", "array_task_id", "/pid"),
+    *(
+        "node_rank",
+        "global_rank",
+        "master_addr",
+        "master_port",
+        "dist_url",
+        "dataloader_num_workers",
+    ),
 )
 _LENGTHS = (
     *(f"{how}_{unit}" for how in ("max", "total") for unit in ("steps", "epochs", "iterations")),
@@ -68,30 +80,31 @@ class Traits:
 
     def is_bookkeeping(self, key: str) -> bool:
         """Return whether a setting only names, places or logs a run, and does not affect it."""
-        return _matches(key, _BOOKKEEPING) or _matches(key, self.bookkeeping)
+        return matches(key, _BOOKKEEPING) or matches(key, self.bookkeeping)
 
     def is_length(self, key: str) -> bool:
         """Return whether a setting says how long to train."""
-        return _matches(key, _LENGTHS) or _matches(key, self.lengths)
+        return matches(key, _LENGTHS) or matches(key, self.lengths)
 
     def is_task(self, key: str) -> bool:
         """Return whether a setting names the environment that the run trains in."""
-        return _matches(key, _TASKS) or _matches(key, self.tasks)
+        return matches(key, _TASKS) or matches(key, self.tasks)
 
     def is_seed(self, key: str) -> bool:
-        return _matches(key, _SEEDS)
+        return matches(key, _SEEDS)
 
     def is_lesson(self, metric: str) -> bool:
         """Return whether a metric is the number of a curriculum's lesson."""
-        return _matches(metric, self.lesson_metrics)
+        return matches(metric, self.lesson_metrics)
 
     def is_rating(self, metric: str) -> bool:
         """Return whether a metric is a self-play rating, such as Elo."""
-        return _matches(metric, self.rating_metrics)
+        return matches(metric, self.rating_metrics)
 
 
 @lru_cache(maxsize=65536)
-def _matches(key: str, patterns: tuple[str, ...]) -> bool:
+def matches(key: str, patterns: tuple[str, ...]) -> bool:
+    """Return whether a dotted key fits one of these patterns, in any letter case."""
     return bool(patterns) and bool(_compile_patterns(patterns).match(key))
 
 
@@ -100,4 +113,4 @@ def _compile_patterns(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """Join globs into one regex. Each matches the end of a dotted key, or with `/` all of it."""
     anchored = [p[1:] if p.startswith("/") else p for p in patterns]
     ends = [f"*.{pattern}" for pattern in patterns if not pattern.startswith("/")]
-    return re.compile("|".join(map(fnmatch.translate, anchored + ends)))
+    return re.compile("|".join(map(fnmatch.translate, anchored + ends)), re.IGNORECASE)

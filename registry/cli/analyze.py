@@ -10,14 +10,14 @@ import click
 
 from registry.base.wording import counted, duration, list_some, printable, size
 from registry.cli.common import (
-    empty_runs,
     format_choice,
     format_option,
     limit_option,
     open_registry,
+    plot_option,
     where_option,
 )
-from registry.cli.output import remark, say, show_json, show_rows
+from registry.cli.output import remark, say, show_json, show_rows, warn, write_data
 
 if TYPE_CHECKING:
     from registry.results import Report
@@ -31,39 +31,52 @@ _SEVERITIES = ["info", "warning", "error"]
 @click.command()
 @click.argument("refs", nargs=-1, metavar="[RUN]...")
 @where_option
-@click.option("--metric", help="Default: the one that scores each run.")
+@click.option(
+    "--metric",
+    multiple=True,
+    help="A curve, a benchmark, a column or such as 'max(val_acc)'. The first ranks, and further "
+    "ones are read at its step. Default: the curve that scores each run.",
+)
 @click.option("--step", type=int, help="Default: a late one that most runs reached.")
+@click.option("--by", multiple=True, metavar="KEY", help="Group by these settings alone.")
+@click.option(
+    "--ignore", multiple=True, metavar="KEY", help="A setting, or parent, that splits no group."
+)
+@plot_option
 @click.option(
     "--all", "show_all", is_flag=True, help="Show every run and setting, and each reason."
 )
 @format_option
-def compare(refs: tuple[str, ...], show_all: bool, form: str, **options: Any) -> None:
+def compare(
+    refs: tuple[str, ...], plot: str | None, show_all: bool, form: str, **options: Any
+) -> None:
     """Rank groups of runs with equal settings, and tell which differences are beyond seed noise."""
-    from registry.cli import comparisons
-    from registry.results import LeftOut
+    from registry.cli import comparisons, documents
 
     registry = open_registry()
     groups = registry.compare(*refs, **options)
-    if form == "table":
-        comparisons.show_groups(groups, show_all=show_all)
-    else:
+    if plot is not None:
+        registry.plot(groups, plot)
+        remark(f"Wrote {plot}.")
+    if form in ("json", "csv"):
         show_rows(groups, form)
+    else:
+        if form == "table":
+            comparisons.show_groups(groups, show_all=show_all)
+        else:
+            write_data(documents.groups_as_document(groups, form))
+        warn(groups.warnings)
     if not any(group.count for group in groups):
         remark("No run has a value to compare." if groups else "No runs match.")
-    named = {registry.show(ref).run.run_id for ref in refs}
-    empty = [
-        LeftOut(ref=run.ref, reason="empty", detail="has no point and no checkpoint")
-        for run in empty_runs(registry, options["where"])
-        if not refs or run.run_id in named
-    ]
     left_out = [
         each
         for group in groups
         for each in group.left_out
         # A group with a value and no rank has a step of its own, which the table does not give.
         if group.rank or not group.count or each.reason in comparisons.NO_VALUE_REASONS
+        if each.reason != "empty"  # a warning has named those
     ]
-    comparisons.show_left_out([*left_out, *empty], show_all=show_all)
+    comparisons.show_left_out(left_out, show_all=show_all)
 
 
 @click.command()
@@ -82,8 +95,10 @@ def effects(refs: tuple[str, ...], show_all: bool, form: str, **options: Any) ->
     found = open_registry().effects(*refs, **options)
     if form == "table":
         comparisons.show_effects(found, show_all=show_all)
+        warn(found.warnings)
     else:
-        show_rows(found, form)
+        names = "behavior task metric settings before after change low high step pairs verdict"
+        show_rows(found, form, names)
     if not found:
         remark("No two of these runs have scores, the same start and different settings.")
     measured = {ref for effect in found for ref in (*effect.runs_before, *effect.runs_after)}
@@ -197,7 +212,7 @@ def _report_lines(found: "Report") -> Iterator[str]:
     yield from _failure_lines(found)
     yield f"Disk      {found.spending.disk}"
     yield ""
-    yield "More: registry report --output report.html, check, effects, reclaimable --dead"
+    yield "More: registry report --output report.html, registry check, registry compare"
 
 
 def _failure_lines(found: "Report") -> Iterator[str]:
@@ -229,7 +244,7 @@ def _ranking_lines(found: "Report") -> Iterator[str]:
         for at, sentence in enumerate(ranking.mattered[: _MOST_SENTENCES // len(shown)]):
             yield f"  {'' if at else 'Mattered':10}{sentence}"
     if rest := len(found.rankings) - len(shown):
-        yield from ("", f"--output has {counted(rest, 'more ranking')}.")
+        yield from ("", f"A report with --output has {counted(rest, 'more ranking')}.")
 
 
 def _concern_lines(found: "Report") -> Iterator[str]:

@@ -15,6 +15,7 @@ from registry.cli.common import (
     format_option,
     limit_option,
     open_registry,
+    plot_option,
     where_option,
 )
 from registry.cli.output import (
@@ -147,14 +148,19 @@ def show(ref: str, form: str) -> None:
 @click.option("--ancestors", is_flag=True, help="Continue it back through the parents.")
 @click.option("--abandoned", is_flag=True, help="Add the points that a resume went back on.")
 @click.option("--points", type=click.IntRange(min=4), help="Downsample, keeping peaks.")
+@plot_option
 @format_choice(["plot", *FORMATS], "Rows in place of the plot.")
-def curve(ref: str, metric: str | None, form: str, **options: Any) -> None:
+def curve(ref: str, metric: str | None, plot: str | None, form: str, **options: Any) -> None:
     """Plot one metric across launches. Part of its name is enough; the default is the score."""
-    from registry.cli import plot
+    from registry.cli.plot import show_plot
 
-    points = open_registry().curve(ref, metric, **options)
+    registry = open_registry()
+    points = registry.curve(ref, metric, **options)
+    if plot is not None:
+        registry.plot(points, plot)
+        remark(f"Wrote {plot}.")
     if form == "plot" and points:
-        plot.show_plot(points)
+        show_plot(points)
         warn(points.warnings)
     else:
         names = "run launch step total_step value nonfinite abandoned logged_at"

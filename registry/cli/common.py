@@ -34,6 +34,9 @@ where_option = click.option(
     callback=lambda _, __, tests: " and ".join(f"({test})" for test in tests) or None,
     help="Only runs that pass, such as 'learning_rate < 1e-3 and status = finished'.",
 )
+plot_option = click.option(
+    "--plot", metavar="FILE", help="Also write a figure with seed bands: x.png, x.svg or x.pdf."
+)
 limit_option = click.option("--limit", type=click.IntRange(min=1), help="At most this many rows.")
 
 

@@ -6,7 +6,9 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from registry.base.comparable import Scale
+from registry.base.group_labels import varying_names
 from registry.base.wording import counted, printable, short_keys, short_value, value_and_interval
+from registry.cli.documents import describe_statistics, metric_columns
 from registry.cli.layout import align, line_width, width_of, wrap
 from registry.cli.output import remark, say
 from registry.results import Effect, Group, LeftOut
@@ -30,6 +32,7 @@ _REASON_TEXTS = {
     "no metric": "with no value to compare",
     "ends earlier": "that ended before the step",
     "begins later": "that began after the step",
+    "unfinished": "that got much less far than the other seeds",
     "not finite": "whose metric was no longer finite",
     "settings changed": "whose settings changed before the step",
     "no counterpart": "with no counterpart",
@@ -56,8 +59,9 @@ def show_groups(groups: Sequence[Group], *, show_all: bool) -> None:
         total = len(refs)
         if ranking := [group for group in found if group.rank]:
             whom = counted(count, "run") if count == total else f"{count:,} of {total:,} runs"
-            _show_heading(found[0], shown, f"steady score at step {ranking[0].step:,}, for {whom}")
+            _show_heading(found[0], shown, f"the mean over seeds, for {whom}")
             _show_ranking(ranking, show_all)
+            _say_wrapped(*describe_statistics(ranking))
             _advise_later_step(ranking)
         else:
             why = f"not ranked, since no two of {total:,} runs share a step"
@@ -73,17 +77,19 @@ def show_groups(groups: Sequence[Group], *, show_all: bool) -> None:
 
 def _show_ranking(ranking: Sequence[Group], show_all: bool) -> None:
     """Print the table of one ranking, with the settings that set each group apart."""
-    keys = sorted({key for group in ranking for key in group.settings})
-    names = short_keys(k for k in keys if len({group.settings.get(k) for group in ranking}) > 1)
+    names = dict(sorted(varying_names(ranking).items()))
+    has_leader = len(ranking) > 1 and not ranking[0].caveat
     usual = {} if len(names) <= _FEW_SETTINGS else _most_common_values(ranking, names)
+    others = metric_columns(ranking)[1:]
     entries = []
-    for group in ranking:
+    for at, group in enumerate(ranking):
         cells = [
             str(group.rank),
             str(group.count),
-            *value_and_interval(group.steady_score, group.low, group.high),
+            *value_and_interval(group.score, group.low, group.high),
             *value_and_interval(group.difference, group.difference_low, group.difference_high, "+"),
-            group.verdict or ("best" if len(ranking) > 1 else ""),
+            group.verdict or ("best" if has_leader else ""),
+            *(column.cells[at] for column in others),
         ]
         own = [
             _format_setting(name, group.settings.get(key), show_all)
@@ -92,11 +98,12 @@ def _show_ranking(ranking: Sequence[Group], show_all: bool) -> None:
         ]
         runs = [_without_behavior(group, each.ref) for each in group.measured]
         entries.append(_AnnotatedRow(cells, runs, [[*_group_notes(group), *own]]))
-    heads = ["rank", "count", "steady", "95% interval", "from best", "its interval", "verdict"]
+    heads = ["rank", "count", "score", "95% interval", "from best", "its interval", "verdict"]
+    heads += (f"{column.name} " if column.name in heads else column.name for column in others)
     _show_annotated_rows(heads, "runs", entries, show_all)
     if rest := [_format_setting(names[k], value, show_all) for k, value in usual.items() if value]:
         _say_wrapped("Unless a group says otherwise:", *_indented_list(rest, show_all, most=3))
-    if len({group.parent for group in ranking}) > 1:
+    if ranking[0].step is not None and len({group.parent for group in ranking}) > 1:
         _say_wrapped(
             "These began from different weights, so equal steps need not be equal training."
         )
@@ -124,6 +131,8 @@ def _group_notes(group: Group) -> Iterator[str]:
     seeds = [each.seed or each.run_id for each in group.measured]
     if len(set(seeds)) < len(seeds):
         yield f"only {counted(len(set(seeds)), 'seed')}"
+    statuses = Counter(each.status for each in group.measured)
+    yield from (f"{statuses[name]} {name}" for name in ("failed", "running") if statuses[name])
     if changed := group.changed_settings:
         more = f" and {len(changed) - 1} more" if changed[1:] else ""
         yield f"changed {changed[0].rpartition('.')[2]}{more} midway"
@@ -133,7 +142,7 @@ def _advise_later_step(ranking: Sequence[Group]) -> None:
     """Suggest a later --step if a third of the runs trained over twice as long."""
     ends = sorted((each.last_step for group in ranking for each in group.measured), reverse=True)
     later = ends[max(len(ends) // 3, 1)] if len(ranking) > 1 else 0
-    if later > 2 * (ranking[0].step or 0):
+    if ranking[0].step is not None and later > 2 * ranking[0].step:
         count = sum(end >= later for end in ends)
         _say_wrapped(f"{count:,} of these went on much longer. --step {later} compares them there.")
 
@@ -234,6 +243,7 @@ def _show_heading(row: _Row, rows: Sequence[_Row], what: str) -> None:
         row.framework if any(other.framework != row.framework for other in rows) else None,
         row.behavior,
         row.task,
+        row.objective,
     ]
     better = f"{'lower' if row.direction == 'min' else 'higher'} is better"
     about = f"{row.metric} ({better}): {what}" if row.metric else "no score"

@@ -94,6 +94,7 @@ def show_scored(
         if scale:
             metric = part[0].score_curve or part[0].score_name
             on_task = f" on {scale.task}" if scale.task else ""
+            on_task += f" with {scale.objective}" if scale.objective else ""
             say(f"By {steady}{metric}{on_task}{_BETTER[scale.direction]}:")
         elif score:
             say(f"Without a {steady}score:")

@@ -127,6 +127,24 @@ def measures_alike(one: str, other: str) -> bool:
     return _meaning(one).measure is _meaning(other).measure
 
 
+def is_loss(name: str) -> bool:
+    """Return whether a metric is a loss, or a perplexity or the like."""
+    measure = _meaning(name).measure
+    return measure is not None and measure.kind == "loss"
+
+
+def is_task_metric(name: str) -> bool:
+    """Return whether a metric measures the whole task, as an accuracy does and a loss does not."""
+    meaning = _meaning(name)
+    return meaning.measure is not None and meaning.measure.kind == "task" and meaning.is_plain
+
+
+def names_its_data(benchmark: str) -> bool:
+    """Return whether a benchmark names its own data, unlike `test_acc`: `gsm8k/acc` does."""
+    meaning = _meaning(benchmark)
+    return meaning.split is None and not (meaning.measure and meaning.is_plain)
+
+
 def is_validation_loss(name: str) -> bool:
     meaning = _meaning(name)
     return meaning.measure is _LOSS and meaning.split in ("validation", "test")

@@ -24,6 +24,8 @@ _FLOOR = 1e-6
 _FAR = 12
 #: How many neighbours it takes to tell the noise at a point.
 _NEIGHBOURS = 31
+#: A curve's end is its last eighth, or else this many points.
+_END_POINTS = 5
 
 
 class Level(NamedTuple):
@@ -102,6 +104,13 @@ def _smooth(steps: Numbers, values: Numbers) -> tuple[Numbers, Numbers, Numbers]
     x = (steps - steps[0]) / (steps[-1] - steps[0] or 1)
     at, levels, errors = _fit(x, np.clip((y - middle) / span, -1e6, 1e6))
     levels = np.clip(levels * span + middle, ordered[0], ordered[-1])
+    # A straight piece overshoots where a curve levels off, so the end stops at its own points.
+    begin = len(y) - min(max(_END_POINTS, len(y) // 8), len(y) // 2 + 1)
+    end = levels[at >= begin]
+    if end[-1] > end[0]:
+        levels[at >= begin] = np.minimum(end, y[begin:].max())
+    else:
+        levels[at >= begin] = np.maximum(end, y[begin:].min())
     return steps[at], levels * size, np.minimum(errors * span, 1) * size
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 
+from registry.base.comparable import objective_of
 from registry.base.traits import Traits
 from registry.curves import units
-from registry.curves.metrics import find_metric, metric_key
+from registry.curves.metrics import find_metric, is_loss, metric_key
 from registry.derive.identity import sum_up_checkpoints
 from registry.store.database import Transaction
 from registry.store.facts import Facts, by_step
@@ -29,7 +30,7 @@ if TYPE_CHECKING:  # an ingest that finds nothing new does not load NumPy
     from registry.derive.scoring_curve import ScoringCurve
     from registry.store.points import NewPoints
 
-VERSION = 7
+VERSION = 8
 
 
 def update_scores(transaction: Transaction, run_ids: list[int]) -> None:
@@ -92,6 +93,8 @@ def score_run(
         is_scored = behavior.score_name is not None or len(curve.followed.finite)
         metric = (ranking.curve or behavior.score_name) if is_scored else None
         behavior.score_key = metric and metric_key(metric)
+        settings = (p for p in stored[ParamRow] if p.behavior in ("", behavior.behavior))
+        behavior.objective = objective_of(settings) if metric and is_loss(metric) else None
         stored[BlocksRow] += curve.blocks()
     lead = max(stored[BehaviorRow], key=_prominence, default=None)
     stored.run.lead_behavior = lead.behavior if lead else ""

@@ -135,6 +135,7 @@ def describe(
         score_curve=behavior.summary.score_curve,
         score_key=behavior.summary.score_key,
         task=behavior.task,
+        objective=behavior.summary.objective,
         is_short=lengths.is_too_short(behavior),
     )
 

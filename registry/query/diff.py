@@ -77,12 +77,17 @@ def _between(first: Target, second: Target | None) -> Rows[Difference]:
         )
     found = _training_differences(*sides)
     found += _dict_differences("tensors", *map(_tensor_shapes, sides))
-    found += _dict_differences("versions", *map(_library_versions, sides))
-    old, new = (side.behavior.run.provenance for side in sides)
-    found += _dict_differences(
-        "provenance", *({k: p[k] for k in old if k in new} for p in (old, new))
-    )
-    return Rows(Difference, found)
+    versions = list(map(_library_versions, sides))
+    if not all(side.behavior.is_trained for side in sides):
+        versions = _with_shared_keys(*versions)
+    found += _dict_differences("versions", *versions)
+    provenance = _with_shared_keys(*(side.behavior.run.provenance for side in sides))
+    return Rows(Difference, found + _dict_differences("provenance", *provenance))
+
+
+def _with_shared_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return both sides with only the keys that both have."""
+    return [{key: side[key] for key in old if key in new} for side in (old, new)]
 
 
 def changes_from_parent(
@@ -90,15 +95,21 @@ def changes_from_parent(
 ) -> tuple[Difference, ...]:
     """List how a child's training differs from its parent's at the checkpoint it loaded.
 
-    Settings that only name, place or log a run are left out.
+    Settings that only name, place or log a run are left out. So are those that only one of two
+    different trainers has, since they are mostly its defaults.
     """
     (edge,) = [edge for edge in child.own(EdgeRow) if edge.edge_id == edge_id]
     if edge.parent_run_id is None:
         return ()
-    found = _training_differences(_side_at_fork(facts, edge), _Side(child))
-    return tuple(
-        d for d in found if d.section != "settings" or not child.traits.is_bookkeeping(d.key)
-    )
+    parent = _side_at_fork(facts, edge)
+    is_same_trainer = parent.behavior.run.framework == child.run.framework
+
+    def is_change(found: Difference) -> bool:
+        is_one_sided = found.before is None or found.after is None
+        return not child.traits.is_bookkeeping(found.key) and (is_same_trainer or not is_one_sided)
+
+    found = _training_differences(parent, _Side(child))
+    return tuple(each for each in found if each.section != "settings" or is_change(each))
 
 
 def _parent_side(behavior: StoredBehavior) -> _Side:
@@ -121,11 +132,17 @@ def _side_at_fork(facts: Facts, edge: EdgeRow) -> _Side:
 
 def _training_differences(before: _Side, after: _Side) -> list[Difference]:
     """List the differences in settings, optimizer groups and load manifests."""
-    found = settings.differences(before.settings(), after.settings())
+    old, new = before.settings(), after.settings()
+    if not (before.behavior.is_trained and after.behavior.is_trained):
+        # A merge has no training settings, so one that only the other side has is no change.
+        old, new = (old[0], False), (new[0], False)
+    found = settings.differences(old, new)
     # Manifests name their groups and count them exactly, so they go first where both have one.
     groups = [optimizer_groups.in_manifest(side.behavior) for side in (before, after)]
     if not all(groups):
         groups = [optimizer_groups.in_first_of(s.behavior, s.candidates()) for s in (before, after)]
+        if before.behavior.run_id != after.behavior.run_id:
+            groups = list(map(optimizer_groups.as_set, (before.behavior, after.behavior), groups))
     found += _dict_differences("optimizer", *map(_group_values, groups, _matching_labels(*groups)))
     return found + _dict_differences("manifest", _manifest_values(before), _manifest_values(after))
 
@@ -171,7 +188,7 @@ def _group_values(rows: list[GroupRow], labels: list[str]) -> dict[str, Any]:
         count = row.parameters if row.parameters_exact else f">={row.parameters}"
         cells = {
             "name": row.name,
-            "lr": row.lr and float(f"{row.lr:.7g}"),
+            "lr": _UNKNOWN if row.lr is None else float(f"{row.lr:.7g}"),
             "parameters": _UNKNOWN if row.parameters is None else count,
             **json.loads(row.settings),
         }

@@ -404,6 +404,11 @@ def find_metric(
     if found:
         listed = ", ".join(sorted(found)[:10])
         raise AmbiguousError(f"'{given}' could mean these metrics: {listed}.", sorted(found))
+    raise unknown_metric(given, names, owner)
+
+
+def unknown_metric(given: str, names: Collection[str], owner: str) -> NotFoundError:
+    """Build the error for a metric that `owner` lacks, with the closest of `names`."""
     close = difflib.get_close_matches(given[:400], names, 3) or sorted(names)[:10]
     hint = f"Try {', '.join(close)}." if close else "No curves are on record."
-    raise NotFoundError(f"There is no metric '{given}' in {owner}. {hint}", close)
+    return NotFoundError(f"There is no metric '{given}' in {owner}. {hint}", close)

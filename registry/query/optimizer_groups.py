@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,9 +57,36 @@ def labels(rows: Sequence[GroupRow]) -> list[str]:
     return found
 
 
+def _has_rate_setting(behavior: StoredBehavior) -> bool:
+    return any(c.number is not None and _RATE.search(key) for key, c in behavior.settings.items())
+
+
+def as_set(behavior: StoredBehavior, rows: Sequence[GroupRow]) -> list[GroupRow]:
+    """Return a checkpoint's groups with the learning rates that were set, before any schedule.
+
+    PyTorch's schedulers keep that as `initial_lr`. Without it, a rate is None if it changes between
+    checkpoints, or if it is the only one and the run's settings give it.
+    """
+    own = {checkpoint.checkpoint_id for checkpoint in behavior.checkpoints}
+    rates = defaultdict(set)
+    for row in behavior.facts.of(GroupRow, behavior.run_id):
+        if row.checkpoint_id in own:
+            rates[row.optimizer, row.position].add(row.lr)
+    is_in_settings = len({row.lr for row in rows}) == 1 and _has_rate_setting(behavior)
+    found = []
+    for row in rows:
+        settings = json.loads(row.settings)
+        rate = settings.pop("initial_lr", None)
+        if not isinstance(rate, int | float):
+            is_scheduled = len(rates[row.optimizer, row.position]) > 1
+            rate = None if is_scheduled or is_in_settings else row.lr
+        found.append(replace(row, lr=rate, settings=json.dumps(settings)))
+    return found
+
+
 def initial_rates(behavior: StoredBehavior) -> dict[str, SettingValue]:
     """Return each named group's first learning rate, unless the settings give a rate."""
-    if any(c.number is not None and _RATE.search(key) for key, c in behavior.settings.items()):
+    if _has_rate_setting(behavior):
         return {}
     rows = in_first_of(behavior, behavior.checkpoints)
     if not any(row.name for row in rows):

@@ -13,7 +13,7 @@ from registry.base.wording import distinguishable
 from registry.errors import AmbiguousError, NotFoundError
 from registry.query import benchmarks
 from registry.store import rows
-from registry.store.facts import Facts, StoredBehavior, by_steady, by_step, current_values
+from registry.store.facts import Facts, StoredBehavior, by_steady, by_step
 from registry.store.tables import CheckpointRow
 
 #: Two steady scores clearly differ if they are more than this many standard errors apart.
@@ -192,10 +192,11 @@ def top_scoring(behavior: StoredBehavior) -> list[CheckpointRow]:
 
 def results_on(behavior: StoredBehavior, benchmark: str) -> list[tuple[float, CheckpointRow]]:
     """Return a behavior's results on a benchmark, each with its checkpoint, best first."""
-    connection = behavior.facts.connection
-    direction = benchmarks.direction(connection, benchmark)
-    results = current_values(connection, benchmark, (c.checkpoint_id for c in behavior.checkpoints))
-    return rank_results(behavior, results, direction)
+    facts = behavior.facts
+    if benchmark not in facts.directions:
+        facts.directions[benchmark] = benchmarks.direction(facts.connection, benchmark)
+    results = facts.results(benchmark, behavior.run_id)
+    return rank_results(behavior, results, facts.directions[benchmark])
 
 
 def rank_results(

@@ -1,5 +1,6 @@
 """Results that relate or assess runs: lineage, differences, findings, comparisons and effects."""
 
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from registry.results.table import Result
@@ -98,23 +99,41 @@ class Finding(Result):
 
 
 class Measured(Result):
-    """A run that counts in a comparison, with its steady score at the comparison's step."""
+    """A run that counts in a comparison, with its value of the first metric."""
 
     run_id: int
     ref: str
     seed: str | None
-    steady_score: float
+    score: float
+    #: The same, if the score is the level of a curve at the comparison's step.
+    steady_score: float | None
     #: Where its curve ends.
     last_step: int
+    status: str
 
 
 class BandPoint(Result):
-    """A group's mean steady score at a step, with its 95% interval."""
+    """A group's mean steady score at a step, with its 95% interval if it has two seeds or more."""
 
     step: int
     steady_score: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
+
+
+class Summary(Result):
+    """One metric of a group: its mean over seeds, with the 95% interval of that mean."""
+
+    metric: str
+    #: Which value each run gives, in words, such as "its steady level at step 20".
+    statistic: str
+    score: float | None
+    low: float | None
+    high: float | None
+    #: The value for each seed.
+    scores: tuple[float, ...]
+    #: For a steady level, up to 25 even steps that all the measured runs share.
+    band: tuple[BandPoint, ...]
 
 
 class LeftOut(Result):
@@ -129,6 +148,7 @@ class LeftOut(Result):
         "ends earlier",
         "begins later",
         "not finite",
+        "unfinished",
         "settings changed",
         "no counterpart",
     ]
@@ -137,21 +157,29 @@ class LeftOut(Result):
 
 
 class Group(Result):
-    """Runs with equal settings and the same parent, measured at one step.
+    """Runs with equal settings and the same parent. The figure to quote is `score`.
 
-    Groups of one project, framework, behavior, task, metric and direction are ranked together.
+    Groups of one project, framework, behavior, task, metric, direction and objective are ranked
+    together.
     """
 
     #: Only those in which the compared groups differ.
     settings: dict[str, str | None]
-    behavior: str | None
-    parent: str | None
     metric: str | None
-    step: int | None
-    #: How many runs have a value at that step, and how many distinct seeds those state.
+    #: The mean over seeds of the first metric, and its 95% interval. One seed gives no interval.
+    score: float | None = None
+    low: float | None = None
+    high: float | None = None
+    #: Which value each run gives, in words, such as "its steady level at step 20".
+    statistic: str | None = None
+    #: How many runs have a value, and how many distinct seeds those state.
     count: int
     seeds: int
-    #: Of the logged values nearest to the step, like `std`, `min` and `max`.
+    behavior: str | None
+    parent: str | None
+    #: None for a metric of the whole run, such as max(val_acc) or a benchmark.
+    step: int | None
+    #: Of the runs' logged values, without smoothing, like `std`, `min` and `max`.
     mean: float | None
     #: The sample standard deviation. None for one run.
     std: float | None
@@ -164,14 +192,16 @@ class Group(Result):
     #: The environment or dataset, where the files name one.
     task: str | None = None
     direction: Literal["max", "min"] | None = None
-    #: From 1, by `steady_score`. Each ranking begins anew. None if no run has a value, and where
-    #: no two runs share a step: each group is then measured at a step of its own.
+    #: For a loss, the settings that define it.
+    objective: str | None = None
+    #: Why the groups may not be comparable. Rank 1 is then only the top number, and no leader.
+    caveat: str | None = None
+    #: From 1, by `score`. Each ranking begins anew. None if no run has a value, and where no two
+    #: runs share a step: each group is then measured at a step of its own.
     rank: int | None = None
-    #: The mean of the runs' steady scores, and its 95% interval. One seed gives no interval.
+    #: The same as `score`, if that is a steady level.
     steady_score: float | None = None
-    low: float | None = None
-    high: float | None = None
-    #: Its steady score less that of the group of rank 1, which itself has None in these four.
+    #: Its score less that of the group of rank 1, which itself has None in these four.
     #: The intervals of one ranking hold all at once, at 95%.
     difference: float | None = None
     difference_low: float | None = None
@@ -185,6 +215,10 @@ class Group(Result):
     left_out: tuple[LeftOut, ...] = ()
     #: Up to 25 even steps that all the measured runs share. Empty with one seed.
     band: tuple[BandPoint, ...] = ()
+    #: One for each metric, in the order they were asked for.
+    summaries: tuple[Summary, ...] = ()
+    #: With several metrics, each one's score by its name, with NAME_low and NAME_high.
+    values: dict[str, float | None] = field(default_factory=dict)
 
 
 class Effect(Result):
@@ -219,6 +253,8 @@ class Effect(Result):
     runs_before: tuple[str, ...]
     runs_after: tuple[str, ...]
     left_out: tuple[LeftOut, ...]
+    #: For a loss, the settings that define it.
+    objective: str | None = None
 
 
 class Trial(Result):

@@ -43,10 +43,11 @@ class Checkpoint(Result):
     #: The level of `score_curve` at its step, with the noise averaged out, and its standard error.
     steady_score: float | None = None
     steady_error: float | None = None
-    #: These four are as for its `Run`.
+    #: These five are as for its `Run`.
     score_curve: str | None = None
     score_key: str | None = None
     task: str | None = None
+    objective: str | None = None
     is_short: bool = False
     #: One of its files on disk is cut off or cannot be read.
     is_damaged: bool = False

@@ -18,7 +18,7 @@ class Candidate(Result):
     is_available: bool
     step: int | None
     score: float
-    #: The standard error of a steady score, from its own curve's noise.
+    #: The standard error of a steady score, from its own curve's noise, or of a result.
     error: float | None
     #: The score for people, such as "5.02 ± 0.11".
     figure: str
@@ -50,6 +50,12 @@ class Ranking(Result):
     #: The changes of settings that deserve a look, and a sentence on each and on the rest.
     effects: tuple[Effect, ...] = ()
     mattered: tuple[str, ...] = ()
+    #: For a loss, the settings that define it.
+    objective: str | None = None
+    #: The REF of the first candidate, if the runs are comparable and it is clearly ahead.
+    leader: str | None = None
+    #: Why the runs may not be comparable. It is among the remarks too.
+    caveat: str | None = None
 
 
 class Member(Result):
@@ -141,7 +147,7 @@ class Report(Result):
     summary: str
     #: What the report could not take into account.
     gaps: tuple[str, ...]
-    #: Benchmarks first, then those with the most runs.
+    #: Benchmarks first, then metrics of the task, then losses. Those with one run come last.
     rankings: tuple[Ranking, ...]
     aliases: tuple[Alias, ...]
     #: The main ones, out of `family_count`.

@@ -137,6 +137,10 @@ class Run(Result):
     is_partly_timed: bool = False
     #: Why it ended, if its status is "failed" and its files give a cause.
     failure: str | None = None
+    #: If a loss scores it, the settings that define that loss. Each objective is ranked apart.
+    objective: str | None = None
+    #: "training", or "model" for one that no training wrote, such as a merge.
+    kind: str = "training"
 
 
 class Behavior(Result):

@@ -40,6 +40,9 @@ class Facts:
         self._behaviors: dict[tuple[int, str], StoredBehavior] = {}
         self._weights: dict[str | None, tables.WeightsRow] = {}
         self._key_matrices: dict[str | None, dict[str, tables.KeyMatrixRow]] = {}
+        self._results: dict[tuple[str, int], dict[int, float]] = {}
+        #: The directions of the benchmarks that have been looked up.
+        self.directions: dict[str, str] = {}
 
     def of(self, kind: type[AnyRow], run_id: int) -> list[AnyRow]:
         """Return a run's rows in one table, in the order of the table's key."""
@@ -73,6 +76,15 @@ class Facts:
             return None
         found = self.of(CheckpointRow, run_id)
         return next((row for row in found if row.checkpoint_id == checkpoint_id), None)
+
+    def results(self, benchmark: str, run_id: int) -> dict[int, float]:
+        """Return the results on a benchmark by checkpoint id, for this run and its batch."""
+        if (benchmark, run_id) not in self._results:
+            run_ids = self._batch if run_id in self._batch else {run_id}
+            ids = (row.checkpoint_id for each in run_ids for row in self.of(CheckpointRow, each))
+            found = current_values(self.connection, benchmark, ids)
+            self._results |= {(benchmark, each): found for each in run_ids}
+        return self._results[benchmark, run_id]
 
     def weights(self, saved: CheckpointRow | tables.FileRow) -> tables.WeightsRow | None:
         """Return the stored summary of a file's weights, or of a checkpoint's main file's."""
@@ -261,6 +273,11 @@ class StoredBehavior:
         return self.best is not None and self.best.step == 0 and self.main_edge is None
 
     @property
+    def is_trained(self) -> bool:
+        """Return whether a training wrote it, and not a merge or a conversion."""
+        return self.run.kind == "training"
+
+    @property
     def is_copy(self) -> bool:
         """Return whether it is a copy of its main parent."""
         return self.main_edge is not None and self.main_edge.kind == "copied"
@@ -364,8 +381,13 @@ def counters(checkpoint: CheckpointRow) -> dict[str, int]:
     return found
 
 
-def current_values(connection: sa.Connection, name: str, ids: Iterable[int]) -> dict[int, float]:
-    """Return the result on a benchmark of each of these checkpoints that has one, by its id."""
+def current_values(
+    connection: sa.Connection, name: str, ids: Iterable[int], column: str = "value"
+) -> dict[int, float]:
+    """Return the result on a benchmark of each of these checkpoints that has one, by its id.
+
+    Another `column` gives that in place of the value.
+    """
     saved = CheckpointRow.table
     cells = sa.select(saved.c.checkpoint_id, saved.c.content)
     contents = dict(
@@ -374,7 +396,7 @@ def current_values(connection: sa.Connection, name: str, ids: Iterable[int]) -> 
     # Each content is looked up once, however many of the checkpoints share it.
     is_wanted = rows.among(saved.c.content, set(filter(None, contents.values())))
     is_wanted |= rows.among(saved.c.checkpoint_id, [i for i in contents if not contents[i]])
-    results = cells.add_columns(EvaluationRow.value).join_from(saved, EvaluationRow.table)
+    results = cells.add_columns(EvaluationRow.table.c[column]).join_from(saved, EvaluationRow.table)
     results = results.where(
         is_wanted, EvaluationRow.benchmark + "" == name, ~EvaluationRow.is_stale
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from registry import NotFoundError
-from registry.analysis.report.rankings import summarize_effects
+from registry.analysis.report.mattered import summarize_effects
 from tests import command
 from tests.conftest import EXAMPLES
 from tests.ingest.moments import table_run

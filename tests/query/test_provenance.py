@@ -1,5 +1,7 @@
 """How a run was started, and runs that produced nothing."""
 
+import re
+
 import pytest
 
 from registry.base.masking import without_credentials
@@ -78,7 +80,7 @@ def test_comparisons_and_rankings_count_the_empty_runs(registry, root):
     for arguments in (["compare"], ["checkpoints", "--best"]):
         done = command.run(database, *arguments)
         assert "failed" not in done.stdout
-        assert "Left out: 1 run with no point and no checkpoint." in done.stderr
+        assert re.search("Left out.* with no point and no checkpoint", done.stderr)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from registry.analysis.report.entries import entries_by_ranking
 from registry.analysis.report.failures import failure_causes
 from registry.analysis.report.families import families
-from registry.analysis.report.rankings import entries_by_ranking, ranking
+from registry.analysis.report.rankings import rankings
 from registry.base import locations
 from registry.base.wording import counted, duration, list_some, size
 from registry.query import annotations, retention, runs
@@ -35,8 +36,7 @@ def report(connection: sa.Connection, project: str | None, where: str | None) ->
     live = list({each.run_id: each.run for each in behaviors}.values())
     projects = tuple(sorted({run.project for run in stored}))
     entered, lengths = entries_by_ranking(connection, behaviors), UsualLengths(connection)
-    ranked = [ranking(*each, lengths, names_project=len(projects) > 1) for each in entered.items()]
-    ranked.sort(key=lambda each: (each.by != "benchmark", -each.runs, each.title))
+    ranked = rankings(entered, lengths, names_project=len(projects) > 1)
     picked = {candidate.run_id for each in ranked for candidate in each.candidates}
     scored = {entry.behavior.run_id for entries in entered.values() for entry in entries}
     unscored = [each for each in behaviors if each.run_id not in scored]
@@ -166,7 +166,8 @@ def spending(connection: sa.Connection, behaviors: Sequence[StoredBehavior]) -> 
     for each in behaviors:
         # The behaviors of a run train at the same time.
         hours[each.run_id] = max(hours.get(each.run_id, 0), _own_hours(each))
-        if each.is_partly_timed or (each.summary.active_hours is None and not each.is_bare):
+        has_trained = each.is_trained and not each.is_bare
+        if each.is_partly_timed or (each.summary.active_hours is None and has_trained):
             untimed.add(each.run_id)
     files = retention.stored_files(connection, behaviors)
     refs = {each.run_id: each.run.ref for each in behaviors}
@@ -215,7 +216,8 @@ def _time_text(hours: dict[int, float], untimed: int, refs: dict[int, str]) -> s
         text = f"Training took at least {total} ({counted(untimed, 'run')} not fully timed)"
     if sum(map(bool, hours.values())) > 1:
         longest = max(hours, key=hours.__getitem__)
-        text += f". The longest was {refs[longest]} ({duration(hours[longest])})"
+        which = "longest timed one" if untimed else "longest"
+        text += f". The {which} was {refs[longest]} ({duration(hours[longest])})"
     return f"{text}."
 
 

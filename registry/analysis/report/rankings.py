@@ -1,136 +1,76 @@
-"""Ranks the best model of each run for the report, and words the reasons and the main effects."""
+"""Ranks the best model of each run for the report, and says how sure that order is."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
-
-import sqlalchemy as sa
+from dataclasses import replace
+from typing import Literal
 
 from registry.analysis import effects
+from registry.analysis.measures import doubt_about
+from registry.analysis.report.entries import RankedRun, RankingKey
+from registry.analysis.report.mattered import summarize_effects
 from registry.base import locations
-from registry.base.comparable import Scale
-from registry.base.wording import (
-    counted,
-    list_some,
-    number,
-    short_keys,
-    short_value,
-    value_and_interval,
-)
+from registry.base.comparable import Scale, objective_of
+from registry.base.wording import counted, distinguishable, list_some
 from registry.curves.downsampling import keep_peaks, spread_evenly
+from registry.curves.metrics import choose_score, is_loss
 from registry.curves.smoothing import Level, SteadyCurve
-from registry.query import benchmarks, selection
+from registry.query import selection
 from registry.query.poor_runs import UsualLengths, only_got_worse
 from registry.query.selection import can_be_loaded
 from registry.query.to_result import to_result
-from registry.results import Candidate, Effect, Ranking, Verdict
-from registry.store.facts import StoredBehavior, current_values
-from registry.store.tables import CheckpointRow, FindingRow
+from registry.results import Candidate, Ranking
+from registry.store.tables import FindingRow
 
 _MOST_CANDIDATES = 5
 _LOGGED_POINTS, _STEADY_POINTS, _SPARKLINE_POINTS = 160, 60, 10
 _BLOCKS = "▁▂▃▄▅▆▇█"
-#: Standard errors of their difference by which two steady scores must differ to be told apart.
+#: Standard errors of their difference by which two scores must differ to be told apart.
 _CLEARLY = 2
-_MOST_EFFECTS = 5
-#: Where nothing is beyond seed noise, this many of the largest changes are given as leads.
-_MOST_LEADS = 2
+#: A curve with fewer points says too little of its own noise to be clearly ahead or behind.
+_ENOUGH_POINTS = 6
 
 
-class RankingKey(NamedTuple):
-    """Identifies one ranking of the report."""
+def rankings(
+    entered: dict[RankingKey, list[RankedRun]], lengths: UsualLengths, *, names_project: bool
+) -> list[Ranking]:
+    """Make all rankings: by benchmarks, then by metrics of the task, and last by losses.
 
-    scale: Scale
-    is_benchmark: bool
-
-
-@dataclass(eq=False)
-class RankedRun:
-    """A run's best model and its score, as an entry in one ranking."""
-
-    behavior: StoredBehavior
-    #: None if it has no scored model that can be loaded.
-    checkpoint: CheckpointRow | None
-    step: int | None
-    score: float
-    error: float | None = None
-
-    @property
-    def is_steady(self) -> bool:
-        """Return whether the score was read off a smoothed curve of three points or more."""
-        return self.error is not None
-
-    @property
-    def ref(self) -> str:
-        """Return the REF of the ranked checkpoint, or of the run if it has none."""
-        saved = self.checkpoint
-        return selection.checkpoint_ref(self.behavior.facts, saved) if saved else self.behavior.ref
-
-    @property
-    def figure(self) -> str:
-        """Format the score, as in "5.02 ± 0.11". A negligible error is left out."""
-        if not self.error or self.error < abs(self.score) / 2000:
-            return number(self.score, 4)
-        places = max(0, 1 - math.floor(math.log10(self.error)))
-        form = ".3g" if places > 6 or self.error > 1e9 else f".{places}f"
-        return f"{self.score:z{form}} ± {self.error:{form}}"
-
-
-def entries_by_ranking(
-    connection: sa.Connection, behaviors: Sequence[StoredBehavior]
-) -> dict[RankingKey, list[RankedRun]]:
-    """Enter each run's best model in the ranking of its score, and of each benchmark."""
-    found = defaultdict(list)
-    for each in behaviors:
-        row = each.summary
-        if row.score_key and row.score_direction and (entry := _entry_by_score(each)):
-            found[RankingKey(Scale.of_model(each.run, row), is_benchmark=False)].append(entry)
-    for key, entry in _entries_by_benchmark(connection, behaviors):
-        found[key].append(entry)
+    The first of each project and behavior says where the others disagree with it.
+    """
+    found = [_ranking(*each, lengths, names_project=names_project) for each in entered.items()]
+    found.sort(
+        key=lambda r: (r.runs == 1, is_loss(r.metric), r.by != "benchmark", -r.runs, r.title)
+    )
+    rivals = defaultdict(list)
+    for at, each in enumerate(found):
+        if not each.caveat:
+            rivals[each.project, each.behavior].append(at)
+    for first, *others in rivals.values():
+        main = found[first]
+        ahead = [
+            f"{found[at].candidates[0].ref} by {found[at].metric}"
+            for at in others
+            if _disagree(main, found[at])
+        ]
+        if ahead:
+            remark = f"Other measures disagree, and put first: {list_some(ahead, 2)}."
+            found[first] = replace(main, remarks=(*main.remarks, remark))
     return found
 
 
-def _entry_by_score(behavior: StoredBehavior) -> RankedRun | None:
-    """Build a run's ranking entry from `@steady`, else `@best`, else a score with no model."""
-    row, steady, best = (
-        behavior.summary,
-        selection.steady(behavior)[0],
-        selection.best_available(behavior)[0],
-    )
-    if steady and steady.steady_score is not None and can_be_loaded(behavior, steady):
-        return RankedRun(behavior, steady, steady.step, steady.steady_score, steady.steady_error)
-    if best and best.score is not None and can_be_loaded(behavior, best):
-        return RankedRun(behavior, best, best.step, best.score)
-    if row.steady_score is not None:
-        return RankedRun(behavior, None, row.steady_step, row.steady_score, row.steady_error)
-    return (
-        None if row.best_score is None else RankedRun(behavior, None, row.best_step, row.best_score)
-    )
+def _disagree(one: Ranking, other: Ranking) -> bool:
+    """Return whether each ranking's first run is behind in the other."""
+
+    def is_behind(run_id: int, ranking: Ranking) -> bool:
+        sign = -1 if ranking.direction == "min" else 1
+        own = (c.score for c in (*ranking.candidates, *ranking.others) if c.run_id == run_id)
+        return any(sign * score < sign * ranking.candidates[0].score for score in own)
+
+    return is_behind(one.candidates[0].run_id, other) and is_behind(other.candidates[0].run_id, one)
 
 
-def _entries_by_benchmark(
-    connection: sa.Connection, behaviors: Sequence[StoredBehavior]
-) -> Iterator[tuple[RankingKey, RankedRun]]:
-    """Yield each run's ranking entry on each benchmark, from its best loadable checkpoint."""
-    ids = [c.checkpoint_id for each in behaviors for c in each.checkpoints]
-    for known in benchmarks.list_benchmarks(connection):
-        if known.direction is None:
-            continue
-        direction: Literal["max", "min"] = "min" if known.direction == "min" else "max"
-        results = current_values(connection, known.benchmark, ids)
-        for each in behaviors:
-            if ranked := selection.rank_results(each, results, direction):
-                loadable = [pair for pair in ranked if can_be_loaded(each, pair[1])]
-                value, top = (loadable or ranked)[0]
-                scale = Scale.of_model(each.run, each.summary)
-                scale = scale._replace(metric=known.benchmark, direction=direction)
-                entry = RankedRun(each, top if loadable else None, top.step, value)
-                yield RankingKey(scale, is_benchmark=True), entry
-
-
-def ranking(
+def _ranking(
     key: RankingKey, entries: Sequence[RankedRun], lengths: UsualLengths, *, names_project: bool
 ) -> Ranking:
     """Rank runs for the report, choose the top models, and explain what was passed over.
@@ -156,10 +96,14 @@ def ranking(
         by, metric = "benchmark", scale.metric or ""
     else:
         by = "steady score" if first.is_steady else "score"
-        metric = row.score_curve or row.score_name or ""
-    notable, sentences = summarize_effects(
-        effects.effects(e.behavior for e in entries if e.is_steady)
-    )
+        metric = first.curve or row.score_curve or row.score_name or ""
+    doubt = doubt_about(scale, [e.behavior for e in shown], key.is_benchmark)
+    steady = [e for e in entries if e.is_steady]
+    is_own = all(e.curve == e.behavior.summary.score_curve for e in steady)
+    found = effects.effects([e.behavior for e in steady], None if is_own else metric)
+    # One pair of runs says nothing where they may have had other data.
+    notable, sentences = summarize_effects([e for e in found if e.low is not None or not doubt])
+    standings = [""] * len(shown) if doubt else _standings(shown)
     measure = f"steady {metric}" if first.is_steady else metric
     return Ranking(
         title=_title(scale, measure, len(entries), names_project),
@@ -170,10 +114,12 @@ def ranking(
         direction="min" if scale.direction == "min" else "max",
         by=by,
         runs=len(entries),
-        candidates=tuple(
-            _with_sparklines([_with_curves(e, _candidate_notes(e, shown)) for e in shown])
-        ),
+        objective=scale.objective,
+        leader=first.ref if standings[0] == "leads" else None,
+        caveat=doubt,
+        candidates=tuple(_with_sparklines(list(map(_with_curves, shown, standings)))),
         remarks=(
+            *([f"No leader. {doubt}"] if doubt else []),
             *_passed_over_remarks(first, judged, other_kind, unfit),
             *_comparability_remarks(key, shown),
         ),
@@ -223,6 +169,8 @@ def _title(scale: Scale, measure: str, runs: int, names_project: bool) -> str:
     task = scale.task and "/".join(locations.path_parts(scale.task)[-2:])
     owner = ", ".join(filter(None, [project, scale.behavior, task]))
     way = "lower" if scale.direction == "min" else "higher"
+    if scale.objective:
+        measure += f" with {scale.objective}"
     title = f"{counted(runs, 'run')} by {measure} ({way} is better)"
     return f"{owner}: {title}" if owner else title
 
@@ -243,37 +191,54 @@ def _passed_over_remarks(
     elif better := judged[: judged.index(first)]:
         yield f"As good or better, but with no scored model on disk: {named(better)}."
     if other_kind:
-        how = "single scores, for want of a longer curve" if first.is_steady else "steady score"
-        yield f"Apart, by {how}: {named(other_kind)}."
+        if first.is_steady:
+            yield f"Not ranked, because their curves are too short: {named(other_kind)}."
+        else:
+            yield f"Not ranked, because theirs are steady scores: {named(other_kind)}."
     for why, entries in unfit.items():
         yield f"{why}: {list_some([e.behavior.ref for e in entries], 2)}."
 
 
 def _comparability_remarks(key: RankingKey, shown: Sequence[RankedRun]) -> Iterator[str]:
-    """Yield warnings that the top scores may not measure the same thing."""
-    ids = {e.behavior.run_id for e in shown}
-    unrelated = (
-        e.behavior
-        for e in shown
-        if not ((edge := e.behavior.main_edge) and edge.parent_run_id in ids)
-    )
-    folders = {locations.parent(each.run.location) for each in unrelated}
-    if len(folders) > 1 and not (key.scale.task or key.scale.behavior or key.is_benchmark):
-        yield "Their files name no environment or dataset, so they may not share one."
+    """Yield a sentence on a score that is a moving target, and on a loss that disagrees."""
     moving = (e.behavior for e in shown if not key.is_benchmark and e.behavior.moving_target)
     if behavior := next(moving, None):
         yield f"{behavior.ref}: {behavior.moving_target}."
+    if shown[0].is_steady and not is_loss(key.scale.metric or ""):
+        yield from _loss_disagreement(shown[:2])
 
 
-def _candidate_notes(entry: RankedRun, shown: Sequence[RankedRun]) -> str:
-    """Describe a top model: its gap to the leader, its parent, and any caveats."""
-    behavior, parts = entry.behavior, [_gap_to_leader(entry, shown)]
+def _loss_disagreement(top: Sequence[RankedRun]) -> Iterator[str]:
+    """Yield a sentence if the held-out loss clearly puts the top two in the other order."""
+    levels, name = [], ""
+    for entry in top:
+        losses = filter(is_loss, (row.name for row in entry.behavior.series))
+        if (loss := choose_score(losses, held_out=True)) and (level := entry.level_of(loss[0])):
+            levels.append(level)
+            name = loss[0]
+    if len(levels) < 2 or not levels[0].exceeds(levels[1], _CLEARLY):
+        return
+    higher, lower = distinguishable(*(level.value for level in levels), digits=3)
+    text = f"{name} says the opposite: {lower} for {top[1].ref}, and {higher} for {top[0].ref}"
+    objectives = {objective_of(entry.behavior.settings.values()) for entry in top}
+    if len(objectives) > 1:
+        causes = list_some(sorted(filter(None, objectives)))
+        text += f". But those losses do not compare, because of {causes}"
+    yield f"{text}."
+
+
+def _candidate_notes(entry: RankedRun, standing: str) -> str:
+    """Describe a top model: its standing, its parent, and any caveats."""
+    behavior, parts = entry.behavior, [standing]
+    if 0 < len(entry.points) < _ENOUGH_POINTS:
+        parts.append(f"only {len(entry.points)} points")
     if entry.checkpoint is None:
         left = [c for c in behavior.checkpoints if can_be_loaded(behavior, c)]
         if left:
             parts.append(f"has {counted(len(left), 'model')} with no score")
     elif (
         entry.is_steady
+        and entry.curve == behavior.summary.score_curve
         and selection.luck_warning(behavior)
         and (lucky := selection.best_available(behavior)[0])
     ):
@@ -287,18 +252,29 @@ def _candidate_notes(entry: RankedRun, shown: Sequence[RankedRun]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _gap_to_leader(entry: RankedRun, shown: Sequence[RankedRun]) -> str:
-    """Say whether an entry leads, ties, is within noise of the lead or is clearly behind."""
-    first = shown[0]
-    if entry is first:
-        return "leads" if shown[1:] else ""
+def _standings(shown: Sequence[RankedRun]) -> list[str]:
+    """Say of each entry how it stands to the first. That one leads if all are clearly behind."""
+    first, *others = shown
+    gaps = [_gap_to_first(entry, first) for entry in others]
+    if not gaps:
+        return [""]
+    if all(gap == "clearly behind" for gap in gaps):
+        return ["leads", *gaps]
+    if first.score == others[0].score:
+        return gaps[:1] + gaps
+    return ["top score, but no clear lead" if first.error is not None else "top score", *gaps]
+
+
+def _gap_to_first(entry: RankedRun, first: RankedRun) -> str:
+    """Say whether an entry ties, is within noise or is clearly behind, or "" if nothing tells."""
     if entry.score == first.score:
-        return "ties for the lead"
-    if entry.error is None or first.error is None:
+        return "ties for the top score"
+    is_short = any(0 < len(each.points) < _ENOUGH_POINTS for each in (entry, first))
+    if entry.error is None or first.error is None or is_short:
         return ""
     gap = Level(abs(first.score - entry.score), first.error)
     is_clear = gap.exceeds(Level(0, entry.error), _CLEARLY)
-    return "clearly behind" if is_clear else "within noise of the lead"
+    return "clearly behind" if is_clear else "within noise of the top score"
 
 
 def _reason_passed_over(entry: RankedRun, reasons: dict[RankedRun, str]) -> str:
@@ -315,12 +291,11 @@ def _candidate(entry: RankedRun, why: str) -> Candidate:
     return to_result(Candidate, entry, why=why, is_available=bool(entry.checkpoint), **owner)
 
 
-def _with_curves(entry: RankedRun, why: str) -> Candidate:
-    """Build a `Candidate` with its downsampled and its smoothed curve, for the chart."""
-    name = entry.behavior.summary.score_curve if entry.is_steady else None
-    points = entry.behavior.curve(name) if name else []
+def _with_curves(entry: RankedRun, standing: str) -> Candidate:
+    """Build a top `Candidate`, with its downsampled and its smoothed curve for the chart."""
+    points = entry.points
     return replace(
-        _candidate(entry, why),
+        _candidate(entry, _candidate_notes(entry, standing)),
         logged=tuple(points[at] for at in keep_peaks([v for _, v in points], _LOGGED_POINTS)),
         steady=tuple(_steady_points(points)),
     )
@@ -345,52 +320,3 @@ def _with_sparklines(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
         even = (curve[at] for at in spread_evenly(len(curve), _SPARKLINE_POINTS) if curve[1:])
         heights = (round((level - low) / span * (len(_BLOCKS) - 1)) for level in even)
         yield replace(each, sparkline="".join(_BLOCKS[height] for height in heights))
-
-
-def summarize_effects(effects: Sequence[Effect]) -> tuple[list[Effect], list[str]]:
-    """Choose the effects to report. Returns them, and sentences on them and the rest."""
-    beyond, within, uncertain = (
-        [each for each in effects if each.verdict == verdict and each.change is not None]
-        for verdict in get_args(Verdict)
-    )
-    leads = [each for each in uncertain if each.change and len(each.settings) <= 2]
-    shown = beyond[:_MOST_EFFECTS] or leads[:_MOST_LEADS]
-    names = short_keys({key for each in effects for key in each.settings})
-    sentences = [f"{_change_text(each, names)}: {_outcome_text(each)}." for each in shown]
-    rest = []
-    if len(beyond) > len(shown):
-        rest.append(f"{len(beyond) - len(shown):,} more beyond seed noise")
-    if within:
-        keys = list_some([*dict.fromkeys(names[key] for each in within for key in each.settings)])
-        rest.append(f"{counted(len(within), 'change')} within seed noise (of {keys})")
-    if unshown := [each for each in uncertain if each not in shown]:
-        noun = "other change" if shown else "change"
-        rest.append(f"{counted(len(unshown), noun)} with too few seeds to tell from luck")
-    if rest:
-        sentences.append(f"{list_some(rest)}.")
-    return shown, sentences
-
-
-def _change_text(effect: Effect, names: dict[str, str]) -> str:
-    """Describe a change, as in "lr 0.001 -> 0.01"."""
-    sides = zip(effect.settings, effect.before, effect.after, strict=True)
-    text = list_some([f"{names[key]} {short_value(a)} -> {short_value(b)}" for key, a, b in sides])
-    return f"{text} together" if len(effect.settings) > 1 else text
-
-
-def _outcome_text(effect: Effect) -> str:
-    """Describe how much a change moved the score, and on what evidence."""
-    change, interval = value_and_interval(effect.change, effect.low, effect.high, "+")
-    is_gain = ((effect.change or 0) < 0) == (effect.direction == "min")
-    before, after = effect.runs_before, effect.runs_after
-    evidence = counted(effect.pairs, "pair") if effect.pairs else "a random search"
-    if len(before) == len(after) == 1:
-        evidence += f" ({before[0]}, {after[0]})"
-    elif not len(before) == len(after) == effect.pairs:
-        evidence += f" (the mean of {counted(len(after), 'run')} against that of {len(before):,})"
-    if not interval:
-        return f"{change} at step {effect.step:,} in {evidence}, which may be luck"
-    return (
-        f"{'better' if is_gain else 'worse'}, {change} ({interval}) at step {effect.step:,} "
-        f"in {evidence}"
-    )

@@ -4,8 +4,6 @@ The templates draw its charts and family trees, from the coordinates that are co
 """
 
 import math
-import os
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,8 @@ import jinja2
 
 from registry.base import locations, wording
 from registry.base.masking import masked
-from registry.errors import ExportError, InvalidInputError
+from registry.errors import InvalidInputError
+from registry.export.own_files import write_own_file
 from registry.results import Candidate, Family, Member, Report
 
 #: The height of one run in a family tree, in pixels.
@@ -28,16 +27,13 @@ _MARK = "<!-- Written by `registry report`. -->"
 
 def writer(target: str) -> Callable[[Report], None]:
     """Check the target's name, and return a function that writes a report there."""
-    path = Path(os.path.realpath(os.path.expanduser(target)))
     template = _TEMPLATES.get(Path(target).suffix.lower())
     if template is None or locations.is_url(target):
         raise InvalidInputError(f"A report is a local file x.html or x.md, not {masked(target)}.")
 
     def write(report: Report) -> None:
-        try:
-            _replace(path, render(report, template))
-        except OSError as error:
-            raise ExportError(f"Cannot write {target}: {error.strerror or error}.") from error
+        data = render(report, template).encode("utf-8", "backslashreplace")
+        write_own_file(target, data, "report", lambda old: old.startswith(_MARK.encode()))
 
     return write
 
@@ -82,18 +78,6 @@ def _in_markdown(value: object) -> str:
 def _in_mermaid(text: str) -> str:
     """Escape text for a Mermaid label, and exempt it from Markdown's escaping."""
     return _Verbatim(wording.mermaid_label(text))
-
-
-def _replace(path: Path, text: str) -> None:
-    """Write a file atomically, unless it already exists and is not a report."""
-    if path.exists():
-        with path.open("rb") as old:
-            if (start := old.read(len(_MARK))) and start != _MARK.encode():
-                raise ExportError(f"{path} is not a report, so it was left as it is.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name[:40]}.", dir=path.parent) as folder:
-        Path(folder, "draft").write_text(text, "utf-8", "backslashreplace")
-        Path(folder, "draft").replace(path)
 
 
 @dataclass

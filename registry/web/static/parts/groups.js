@@ -103,7 +103,7 @@ function Ranking({ groups }) {
       cell: (g) => html`<${RunLinks} group=${g} />`,
       kind: "name",
     },
-    { title: "Steady", value: (g) => g.steady_score },
+    { title: "Steady", value: (g) => g.score },
     { title: "95% interval", value: (g) => interval(g.low, g.high), kind: "short minor" },
     { title: "Counted", value: (g) => g.count, kind: "minor" },
     { title: "Step", value: (g) => g.step, kind: "minor" },
