@@ -192,9 +192,9 @@ def _passed_over_remarks(
         yield f"As good or better, but with no scored model on disk: {named(better)}."
     if other_kind:
         if first.is_steady:
-            yield f"Not ranked, because their curves are too short: {named(other_kind)}."
+            yield f"Not ranked, because the curve is too short: {named(other_kind)}."
         else:
-            yield f"Not ranked, because theirs are steady scores: {named(other_kind)}."
+            yield f"Not ranked, because a steady score does not compare with these: {named(other_kind)}."
     for why, entries in unfit.items():
         yield f"{why}: {list_some([e.behavior.ref for e in entries], 2)}."
 
@@ -242,7 +242,7 @@ def _candidate_notes(entry: RankedRun, standing: str) -> str:
         and selection.luck_warning(behavior)
         and (lucky := selection.best_available(behavior)[0])
     ):
-        parts.append(f"its top score, at {lucky.step}, may be luck")
+        parts.append(f"its @best, at {lucky.step}, may be luck")
     if (edge := behavior.main_edge) and (parent := behavior.facts.parent(edge)):
         parts.append(f"{'a copy of' if edge.kind == 'copied' else 'from'} {parent.run.ref}")
     if behavior.run.status == "running":
