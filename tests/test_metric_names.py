@@ -22,6 +22,7 @@ def test_a_direction_is_told_by_words(direction, names):
     [
         ("loss train_acc val_loss val_top1 val_top5", "val_top1"),
         ("val_loss test_acc", "val_loss"),
+        ("MaxEpRet StdEpRet AverageEpRet EpLen LossPi", "AverageEpRet"),
         ("train_loss test_acc test_loss", "test_acc"),
         ("val_acc_cat val_acc_dog val_loss", "val_loss"),
         ("val_acc_cat val_acc_dog", None),

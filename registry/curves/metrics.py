@@ -63,6 +63,7 @@ _PHRASES = {
     r"bbox_(m?ap)": r"\1",
     r"coco_eval_bbox_0(?!\d)": "ap",
     r"average_precision": "ap",
+    r"(?<![a-z])ep_?ret(?![a-z])": "ep_return",
     r"exact_match": "exactmatch",
     r"cross_entropy": "crossentropy",
     r"(mean_)?squared_error": "mse",

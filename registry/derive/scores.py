@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from registry.base.comparable import objective_of
 from registry.base.traits import Traits
 from registry.curves import units
-from registry.curves.metrics import find_metric, is_loss, metric_key
+from registry.curves.metrics import direction_of, find_metric, is_loss, metric_key
 from registry.derive.identity import sum_up_checkpoints
 from registry.store.database import Transaction
 from registry.store.facts import Facts, by_step
@@ -136,6 +136,8 @@ def _ranking(
     name = latest.own_score_name if latest else None
     direction = (latest.own_direction if latest else None) or behavior.own_direction
     curve, overrules, logged = behavior.own_curve, False, [row.name for row in series]
+    if name and curve and {direction_of(name), direction_of(curve)} == {"max", "min"}:
+        curve = None  # the checkpoints go by another metric, whose direction is not this curve's
     for metric, wanted in configured:
         asked = _find(metric, logged)
         if metric is None or _find(metric, [name or ""]) or (asked and asked == curve):

@@ -128,3 +128,16 @@ def test_a_schedule_is_no_change_of_the_learning_rate(lite, tmp_path, keeps_init
     assert lite.optimizer_groups("a")[0].lr == 0.0045
     assert lite.diff("a", "b") == []
     assert {(each.before, each.after) for each in lite.diff("a", "c")} == {("0.005", "0.01")}
+
+
+def test_a_loss_never_takes_the_direction_of_the_checkpoints_own_score(lite, tmp_path):
+    rows = [
+        {"epoch": n, "val_loss": 1 / n, "val_word_acc": n / 10, "val_letter_acc": n / 9}
+        for n in range(1, 9)
+    ]
+    write(tmp_path / "a" / "history.json", rows)
+    save(tmp_path / "a" / "best.pt", 1, epoch=8, best_val_word_acc=0.8)
+    lite.ingest(tmp_path)
+    (ranking,) = lite.report().rankings
+    assert (ranking.direction, ranking.candidates[0].score) == ("max", pytest.approx(0.8, abs=0.01))
+    assert lite.check(rule="got-worse") == []

@@ -194,7 +194,7 @@ def _passed_over_remarks(
         if first.is_steady:
             yield f"Not ranked, because the curve is too short: {named(other_kind)}."
         else:
-            yield f"Not ranked, because a steady score does not compare with these: {named(other_kind)}."
+            yield f"Not ranked with these single scores: {named(other_kind)}."
     for why, entries in unfit.items():
         yield f"{why}: {list_some([e.behavior.ref for e in entries], 2)}."
 
