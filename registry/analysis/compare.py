@@ -13,7 +13,7 @@ from registry.analysis.grouping import Grouping
 from registry.analysis.measures import Measure, doubt_about, find_measure
 from registry.analysis.trainings import Training, by_scale
 from registry.base.comparable import Scale
-from registry.base.wording import list_some
+from registry.base.wording import as_sequence, list_some
 from registry.errors import InvalidInputError
 from registry.query.refs import Ref
 from registry.query.runs import select_behaviors, split_names
@@ -41,7 +41,9 @@ def compare(
     """
     selected = list(select_behaviors(connection, refs, where))
     behaviors = [each for each in selected if each.is_trained]
-    names: Sequence[str | None] = list(dict.fromkeys(split_names(metrics))) or [None]
+    curves = {row.name for each in behaviors for row in each.series}  # a name may have a comma
+    asked = (n for m in as_sequence(metrics) for n in ([m] if m in curves else split_names(m)))
+    names: Sequence[str | None] = list(dict.fromkeys(asked)) or [None]
     measures = [
         find_measure(connection, name, behaviors, has_step=step is not None) for name in names
     ]

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ from registry.store.tables import FindingRow, MarkRow
 #: Settings that cannot change a score, besides each trainer's own bookkeeping.
 _NO_EFFECT_ON_SCORE = Traits(
     bookkeeping=(
-        *("/experiment.name", "/experiment.id", "/run.name", "/run.id"),
+        *("/experiment.name", "/experiment.id", "/run.name", "/run.id", "/logger.*"),
         *(
             f"{what}_{how}"
             for what in ("log", "eval", "print")
@@ -200,7 +201,7 @@ def load_training(behavior: StoredBehavior, metric: str | None) -> Training:
             if cell.value and cell.value != traits.unset_seed:
                 seeds.append((key, cell.value))
         elif not (traits.is_bookkeeping(key) or _NO_EFFECT_ON_SCORE.is_bookkeeping(key)):
-            own[key] = cell
+            own[_without_addresses(key)] = _comparable_cell(cell)
     rates = optimizer_groups.initial_rates(behavior)
     objective = objective_of(behavior.settings.values()) if name and is_loss(name) else None
     scale = Scale.of_curve(behavior.run, summary)
@@ -228,6 +229,17 @@ def load_training(behavior: StoredBehavior, metric: str | None) -> Training:
         detail = f"has no value of {name or metric}" if name or metric else "has no score"
         found.exclusion = found.cut_short or LeftOut(ref=ref, reason="no metric", detail=detail)
     return found
+
+
+def _without_addresses(text: str) -> str:
+    """Drop the memory addresses in Python's descriptions of objects, which differ in each run."""
+    return re.sub(r" at 0x[0-9a-fA-F]+>", ">", text) if " at 0x" in text else text
+
+
+def _comparable_cell(cell: Cell) -> Cell:
+    """Return a setting's value without memory addresses."""
+    text = _without_addresses(cell.value or "")
+    return cell if text == cell.value else settings.SettingValue(text, None)
 
 
 def curve_named(behavior: StoredBehavior, metric: str) -> str | None:

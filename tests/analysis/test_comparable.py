@@ -141,3 +141,11 @@ def test_a_loss_never_takes_the_direction_of_the_checkpoints_own_score(lite, tmp
     (ranking,) = lite.report().rankings
     assert (ranking.direction, ranking.candidates[0].score) == ("max", pytest.approx(0.8, abs=0.01))
     assert lite.check(rule="got-worse") == []
+
+
+def test_the_address_of_an_object_splits_no_group(lite, tmp_path):
+    for seed in range(2):
+        made = {"env_fn": f"<function make at 0x7f{seed}0>", f"<Net at 0x{seed}a>": {"width": 8}}
+        train(tmp_path, f"r{seed}", {"lr": 1, "seed": seed, **made}, val_acc=0.5 + seed / 10)
+    lite.ingest(tmp_path)
+    assert [group.seeds for group in lite.compare()] == [2]

@@ -53,7 +53,7 @@ export function AllGroups({ search, project }) {
 }
 
 const contestOf = (row) =>
-  [row.project, row.framework, row.behavior, row.task].filter(Boolean).join(", ");
+  [row.project, row.framework, row.behavior, row.task, row.objective].filter(Boolean).join(", ");
 const measureOf = (row) => `${row.metric}${row.direction ? ` (${better(row.direction)})` : ""}`;
 
 export function Groups({ page: { items, warnings } }) {
@@ -103,7 +103,7 @@ function Ranking({ groups }) {
       cell: (g) => html`<${RunLinks} group=${g} />`,
       kind: "name",
     },
-    { title: "Steady", value: (g) => g.score },
+    { title: first.step == null ? "Score" : "Steady", value: (g) => g.score },
     { title: "95% interval", value: (g) => interval(g.low, g.high), kind: "short minor" },
     { title: "Counted", value: (g) => g.count, kind: "minor" },
     { title: "Step", value: (g) => g.step, kind: "minor" },
@@ -126,6 +126,7 @@ function Ranking({ groups }) {
       </figure>`
     }
     <${Table} name="groups" kind="stacked" columns=${columns} rows=${groups} />
+    ${first.caveat && html`<${Hint}>No group is named the best. ${first.caveat}<//>`}
     ${methods.length > 0 && html`<${Hint}>Differences by ${methods.join("; ")}.<//>`}
     ${
       leftOut.length > 0 &&
