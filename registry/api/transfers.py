@@ -1,6 +1,7 @@
 """The server's side of the requests that carry bytes: pushes, uploads and downloads."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -50,7 +51,7 @@ def open_download(
     if package.is_pushed and not file.is_kept:
         raise VaultError(
             f"it was pushed from {package.host or 'elsewhere'}, and not kept. "
-            f"Run `registry keep {package.ref}` there"
+            f"Run `registry keep {shlex.quote(package.ref)}` there"
         )
     raise VaultError("it has no intact copy, in its vault or at the run's place")
 

@@ -29,12 +29,12 @@ def checkpoint_ref(facts: Facts, checkpoint: CheckpointRow) -> str:
 
 
 def example_ref(behaviors: Sequence[StoredBehavior]) -> str:
-    """Return a REF of one checkpoint, to advise: `RUN@best`, or the last if none is best.
+    """Return a REF of one checkpoint, to advise: `RUN@best` if it loads, or else the latest.
 
     Raises `NotFoundError` if these behaviors of a run have no checkpoint.
     """
     for behavior in behaviors:
-        if behavior.best:
+        if (top := best_available(behavior)[0]) and can_be_loaded(behavior, top):
             return f"{behavior.ref}@best"
         if saved := behavior.checkpoints:
             return checkpoint_ref(behavior.facts, latest(behavior)[0] or saved[-1])

@@ -79,7 +79,9 @@ function name(run) {
 
 const state = (run) => (run.presence === "present" ? run.status : run.presence);
 const metric = (run) =>
-  run.score_direction && [run.score_curve ?? run.score_name, run.task].filter(Boolean).join(" on ");
+  run.score_direction &&
+  [run.score_curve ?? run.score_name, run.task].filter(Boolean).join(" on ") +
+    (run.objective ? ` with ${run.objective}` : "");
 const NAME = { title: "Run", by: "name", value: (run) => run.ref, cell: name, kind: "name" };
 const STATUS = {
   title: "Status",
