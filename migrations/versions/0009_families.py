@@ -15,6 +15,7 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 COLUMNS: list[tuple[str, str, Any, Any]] = [
     ("_runs", "kind", TEXT, "training"),
     ("_references", "weight", sa.Double(), None),
+    ("_behaviors", "initial_weights", TEXT, None),
     ("_links", "weight", sa.Double(), None),
     ("_edges", "weight", sa.Double(), None),
     ("_evaluations", "standard_error", sa.Double(), None),
@@ -109,6 +110,8 @@ def views(*, are_new: bool) -> dict[str, str]:
 
     times = ", ".join(time(f"r.{n}_at") for n in ("started", "ended", "first_seen", "gone"))
     certainties = ("inferred", "declared", "manual")
+    no_steps = "CASE WHEN r.kind = 'model' AND d.parent_run_id IS NOT NULL THEN 0 END"
+    steps = f"coalesce(x.steps, {no_steps})" if are_new else "x.steps"
     return {
         "runs": f"""
             SELECT r.run_id, r.name AS run, r.name, r.ref, r.project, r.location, r.framework,
@@ -127,6 +130,18 @@ def views(*, are_new: bool) -> dict[str, str]:
             SELECT x.sequence, {RUN}, x.change, {time("x.changed_at")}, x.actor
                 {added("x.status, x.checkpoint_id, x.score")}
             FROM _changes {OF_RUN}""",
+        "run_summary": f"""
+            SELECT {RUN}, nullif(x.behavior, '') AS behavior, x.best_score, x.best_step,
+                x.final_score, x.score_name, x.score_direction, x.steps, x.active_hours,
+                x.checkpoints, p.name AS parent_run, root.name AS root_run,
+                CASE WHEN d.steps_before <= 9223372036854775807 - abs({steps})
+                    THEN d.steps_before + {steps} END AS total_steps,
+                r.project, x.steady_score, x.steady_step, x.steady_error, x.score_curve,
+                x.final_score_name, d.is_partly_timed
+            FROM _behaviors {OF_RUN}
+            LEFT JOIN _descent d ON d.run_id = x.run_id AND d.behavior = x.behavior
+            LEFT JOIN _runs p ON p.run_id = d.parent_run_id
+            LEFT JOIN _runs root ON root.run_id = d.root_run_id""",
         "ancestry": ancestry((*certainties, "proven") if are_new else certainties),
         "evaluations": f"""
             SELECT {RUN}, x.checkpoint_id, x.benchmark, x.value, x.direction, x.actor,
@@ -207,6 +222,15 @@ def upgrade() -> None:
     for table in ("_references", "_links", "_edges"):
         allow(table, "kind", (*OLD_KINDS, "merged", "converted"))
     allow("_edges", "certainty", (*OLD_CERTAINTIES, "proven"))
+    op.create_table(
+        "_samples",
+        sa.Column("weights", TEXT, sa.ForeignKey("_weights.weights"), primary_key=True),
+        sa.Column("row_length", INTEGER, nullable=False),
+        sa.Column("signature", INTEGER),
+        sa.Column("samples", sa.LargeBinary(), nullable=False),
+    )
+    indexed = ["row_length", "signature", "weights"]
+    op.create_index(f"ix_samples_{'_'.join(indexed)}", "_samples", indexed)
     # Replacing a view keeps PostgreSQL's grants, and the views that people have built on it.
     for name, query in views(are_new=True).items():
         if not is_postgres():
@@ -221,6 +245,7 @@ def downgrade() -> None:
     op.drop_table("_result_files")
     for name in views(are_new=False):
         run(f"DROP VIEW {name}")
+    op.drop_table("_samples")
     run("UPDATE _edges SET certainty = 'inferred' WHERE certainty = 'proven'")
     allow("_edges", "certainty", OLD_CERTAINTIES)
     for table in ("_references", "_links", "_edges"):

@@ -80,6 +80,7 @@ def fingerprint(path: str) -> Fingerprint:
         hashes=list(filter(None, hashes)),
         weights=model["digest"],
         sketch=model["sketch"],
+        samples=model["samples"],
         key_matrices=[matrix["digest"] for matrix in model["key_matrices"]],
         elements=sum(math.prod(shape) for _, _, shape in model["tensors"]),
     )

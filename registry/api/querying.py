@@ -21,7 +21,7 @@ from registry.query.curves import list_sparklines, load_curve
 from registry.query.details import describe_run
 from registry.query.diff import list_differences
 from registry.query.fields import Fields
-from registry.query.lineage import list_edges
+from registry.query.lineage import list_edges, suggested_parents
 from registry.query.lookup import by_fingerprint, by_hash, similar_runs
 from registry.query.refs import Ref, find
 from registry.query.retention import list_reclaimable
@@ -53,6 +53,7 @@ class QueryMethods(RegistryBase):
     similar = reads("GET /similar")(on_target(similar_runs))
     diff = reads("GET /diff")(on_target(list_differences))
     lineage = reads("GET /lineage")(on_target(list_edges))
+    suggested_parents = reads("GET /lineage/suggested")(on_target(suggested_parents))
     reclaimable = reads("GET /reclaimable?ref={refs}")(in_snapshot(list_reclaimable))
 
     def changes(

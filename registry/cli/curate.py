@@ -53,6 +53,7 @@ def note(ref: str | None, text: tuple[str, ...], remove: int | None, form: str) 
     help="With resumed and copied, the child's steps go on from the parent's.",
 )
 @click.option("--step", type=int, help="The fork's step, where no checkpoint is on record there.")
+@click.option("--weight", type=float, help="A merged parent's coefficient.")
 @click.option("--reason", help="Kept as the edge's evidence.")
 @click.option("--reset", is_flag=True, help="Undo every link and unlink of CHILD.")
 @format_option

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,12 +16,12 @@ from registry.errors import AmbiguousError, NotFoundError
 
 if TYPE_CHECKING:
     from registry.api import Registry
-    from registry.results import Edge, Rows
+    from registry.results import Edge, Rows, SuggestedParent
 
 
 def show_edges(edges: "Rows[Edge]", form: str, empty: str) -> None:
     """Print lineage edges, with their changes if they have any, and else their evidence."""
-    names = "depth child_ref behavior parent_ref parent_step kind certainty"
+    names = "depth child_ref behavior parent_ref parent_step kind weight certainty"
     if any(edge.parent_run_id is None for edge in edges):
         names += " is_external reference"
     names += " parent_value parent_value_step child_value child_value_step"
@@ -53,18 +54,31 @@ def lineage(
             raise
         edges = walk(ref := _find_source_checkpoint(registry, ref))
     if not edges and os.path.isfile(ref) and _holds_only_models(registry, ref):
-        edges = walk(ref := _find_source_checkpoint(registry, ref))
+        if len(registry.which(ref)) > 1:
+            edges = walk(ref := _find_source_checkpoint(registry, ref))
     if form in ("dot", "mermaid"):
         write_data(_as_dot(edges, ref) if form == "dot" else _as_mermaid(edges, ref))
     else:
         lacking = "descendants" if descendants else "parent"
         show_edges(edges, form, f"{ref} has no {lacking} on record.")
+    if not descendants:
+        _show_suggestions(registry.suggested_parents(ref))
+
+
+def _show_suggestions(suggestions: "Sequence[SuggestedParent]") -> None:
+    """Print the likely parents of each run where the lineage ends, with their commands."""
+    for child, own in groupby(suggestions, lambda each: each.child_ref):
+        remark(
+            f"The parent of {child} is unknown. These have the nearest weights, which is no proof:"
+        )
+        for each in own:
+            remark(f"  {each.command}  # {each.distance:.2%} away")
 
 
 def _holds_only_models(registry: "Registry", ref: str | int) -> bool:
     """Return whether a run has no launches and no settings, like a deployment folder."""
     found = registry.show(ref)
-    return not (found.launches or found.settings)
+    return found.run.kind == "model" or not (found.launches or found.settings)
 
 
 def _find_source_checkpoint(registry: "Registry", file: str) -> str:
@@ -101,6 +115,8 @@ def _graph(edges: "Sequence[Edge]", ref: str) -> tuple[dict[str, str], list[Arro
         absent = f"{edge.reference} ({'external' if edge.is_external else 'not found'})"
         nodes |= {parent: edge.parent_ref or absent, child: edge.child_ref}
         label = [edge.kind if edge.parent_step is None else f"{edge.kind} at {edge.parent_step}"]
+        if edge.weight is not None:
+            label.append(f"weight {edge.weight:.4g}")
         if has_several_behaviors and edge.behavior:
             label.append(edge.behavior)
         if edge.certainty != "declared":
@@ -161,7 +177,7 @@ def which(file: str, form: str) -> None:
         show_rows(matches, form, "ref match location", always=["on_disk"])
     if not matches:
         raise _no_match_error(file)
-    if len({match.run_id for match in matches}) > 1:
+    if len({match.run_id for match in matches if match.match == "sha256"}) > 1:
         remark("Several runs hold it. Equal bytes don't say which one it was taken from.")
 
 

@@ -1,5 +1,6 @@
 """Parents that people set or deny. They outrank whatever the files say."""
 
+import math
 from typing import Any, get_args
 
 from registry.curation.labels import checked_text
@@ -22,16 +23,20 @@ def set_parent(
     kind: EdgeKind = "initialized",
     step: int | None = None,
     reason: str | None = None,
+    weight: float | None = None,
 ) -> Rows[Edge]:
     """Set a parent, in place of those that files suggest. Returns the child's parents.
 
-    `step` gives a fork that has no checkpoint on record. Raises `ConflictError` for a cycle.
+    A further call adds a parent. `step` gives a fork that has no checkpoint on record, and `weight`
+    a merged parent's coefficient. Raises `ConflictError` for a cycle.
     """
     target, source = find(transaction.connection, child), find(transaction.connection, parent)
     if kind not in get_args(EdgeKind):
         raise InvalidInputError(f"The kind is one of {', '.join(get_args(EdgeKind))}.")
     if step is not None and (source.checkpoint is not None or not 0 <= step < 2**63):
         raise InvalidInputError("A step is a count, and is given only for a parent without an @.")
+    if weight is not None and (kind != "merged" or not math.isfinite(weight)):
+        raise InvalidInputError("A weight is a finite number, and only a merged parent has one.")
     if target.run_id == source.run_id:
         raise ConflictError(f"{target.run.ref} cannot be its own parent.")
     warnings = []
@@ -49,6 +54,8 @@ def set_parent(
                 "Unlink the wrong edge first."
             )
         saved = theirs.at_step.get(step, []) if step is not None else []
+        if theirs.is_model:
+            saved = theirs.checkpoints
         fork = source.checkpoint or (saved[0] if len(saved) == 1 else None)
         _store_link(
             transaction,
@@ -59,6 +66,7 @@ def set_parent(
             parent_checkpoint_id=fork.checkpoint_id if fork else None,
             parent_step=fork.step if fork else step,
             kind=kind,
+            weight=weight,
             reason=checked_text(reason, "A reason", 2000) if reason else None,
         )
     return Rows(Edge, _refresh_parents(transaction, target.run_id), warnings=warnings)
@@ -102,6 +110,9 @@ def _store_link(
     if not child.own(BehaviorRow):
         rows.insert(transaction.connection, [child.summary])
     earlier = [row for row in child.own(LinkRow) if parent_id in (None, row.parent_run_id)]
+    if cells.get("kind") == "merged":  # it can have several checkpoints of one run
+        others = [row for row in earlier if row.kind == "merged" and row.parent_step is not None]
+        earlier = [r for r in earlier if r not in others or r.parent_step == cells["parent_step"]]
     rows.delete(transaction.connection, earlier)
     row = LinkRow(
         link_id=transaction.new_id("annotation"),

@@ -94,7 +94,9 @@ def _advance(transaction: Transaction, bugs: list[Bug]) -> bool:
     stage = connection.scalar(_EARLIEST)
     if stage is None:
         return False
-    waiting = sa.select(RunRow.run_id).where(RunRow.stale == stage).order_by(RunRow.run_id)
+    # The models of a family share their proofs, so they are taken together.
+    waiting = sa.select(RunRow.run_id).where(RunRow.stale == stage)
+    waiting = waiting.order_by(RunRow.kind == "model", RunRow.run_id)
     # Totals flow from parent to child, so that stage needs all its runs at once.
     ids = list(connection.scalars(waiting.limit(None if stage == Stale.TOTALS else _BATCH)))
     _attempt(transaction, _WORK[stage], ids, bugs)

@@ -29,13 +29,14 @@ WITH RECURSIVE followed AS (
     SELECT l.of_behavior, e.parent_run_id, e.parent_behavior,
         CASE WHEN e.continues
             THEN least(l.last_step, e.parent_step, coalesce(f.step - 1, e.parent_step))
-            ELSE e.parent_step END,
-        l.shift - CASE WHEN e.continues THEN 0 ELSE e.parent_step END,
+            ELSE coalesce(e.parent_step, 0) END,
+        l.shift - CASE WHEN e.continues THEN 0 ELSE coalesce(e.parent_step, 0) END,
         list_append(l.seen, e.parent_run_id)
     FROM line l
     JOIN lineage_edges e ON e.child_run_id = l.run_id AND e.behavior IS NOT DISTINCT FROM l.behavior
+    JOIN runs p ON p.run_id = e.parent_run_id
     LEFT JOIN firsts f ON f.run_id = l.run_id AND f.behavior IS NOT DISTINCT FROM l.behavior
-    WHERE e.is_main AND e.parent_run_id IS NOT NULL AND e.parent_step IS NOT NULL
+    WHERE e.is_main AND (e.parent_step IS NOT NULL OR p.kind = 'model')
         AND NOT list_contains(l.seen, e.parent_run_id)
 ), placed AS (
     SELECT *, shift - min(shift) OVER (PARTITION BY of_behavior) AS steps_before FROM line

@@ -91,6 +91,8 @@ class Reading:
     small_files: dict[str, bytes] = field(default_factory=dict)
     #: False if it was read without hashing, and so without its checkpoints' support files.
     has_support_files: bool = True
+    #: The samples of the weights that were read now, by the digest of those weights.
+    samples: dict[str, bytes] = field(default_factory=dict)
 
     @cached_property
     def by_path(self) -> dict[str, Source]:

@@ -19,6 +19,7 @@ from registry.ingestors.mlagents import MLAgents
 from registry.ingestors.mlagents.metadata import probe_status
 from registry.ingestors.mlflow import MLflow
 from registry.ingestors.mmengine import MMEngine
+from registry.ingestors.models import GGUF
 from registry.ingestors.optuna import Optuna
 from registry.ingestors.ray import Ray
 from registry.ingestors.rsl_rl import RslRl
@@ -38,7 +39,7 @@ REPORT_PROBES = {MLAgents.name: probe_status, MANIFEST: probe_manifest, LOOSE_LO
 #: Raise it when a parser in `formats` or a helper in `plugins` gives another result than before.
 SHARED_VERSION = 11
 #: The same for `formats.models`. The headers of model files are then read again too.
-MODELS_VERSION = 2
+MODELS_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ def _load() -> tuple[dict[str, Reader], dict[str, str]]:
         Hydra(),
         Generic(is_download=is_stock),
         History(),
+        GGUF(),
         LooseManifest(),
         LooseLog(),
     ]

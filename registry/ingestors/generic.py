@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 
+from registry.ingestors.models import describe_if_model
 from registry.plugins import (
     Folder,
     FormatError,
@@ -52,6 +53,7 @@ class Generic:
                 for checkpoint in behavior.checkpoints
                 if not all(self._is_download(layout.base_name(f.path)) for f in checkpoint.files)
             ]
+        describe_if_model(run, files)
         return run
 
 

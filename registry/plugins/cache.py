@@ -121,6 +121,7 @@ class FileCache:
         #: By digest, for the model files that were read this time.
         self.tensors: dict[str, Tensors] = {}
         self.weights: dict[str, Weights] = {}
+        self.samples: dict[str, bytes] = {}
 
     def open(self, path: str) -> BinaryIO:
         if self.entries[path][0] == NOT_REGULAR:
@@ -216,6 +217,7 @@ class FileCache:
         self.unreadable += map(outward, view.unreadable)
         self.tensors |= view.tensors
         self.weights |= view.weights
+        self.samples |= view.samples
 
     def has_grown(self, earlier: Source) -> bool:
         """Return whether reading a log has shown that it still begins with what was read before."""

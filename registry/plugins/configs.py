@@ -124,9 +124,13 @@ def parse_if_settings(data: bytes) -> dict[str, Any] | None:
 
 def probe_training_settings(stream: BinaryIO) -> str | None:
     """Return "yes" if a JSON or YAML file has several of the settings that most trainings have."""
-    keys = (key for key, _ in _leaves(parse_yaml_config(stream.read(_SMALL_BYTES)), ""))
-    usual = {found[2] for key in keys if (found := _USUAL_SETTING.search(key))}
-    return "yes" if len(usual) > 1 else None
+    return "yes" if are_of_training(parse_yaml_config(stream.read(_SMALL_BYTES))) else None
+
+
+def are_of_training(settings: dict[str, Any]) -> bool:
+    """Return whether settings have several of those that most trainings have, such as `lr`."""
+    keys = (key for key, _ in _leaves(settings, ""))
+    return len({found[2] for key in keys if (found := _USUAL_SETTING.search(key))}) > 1
 
 
 def merged(configs: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A run's files, as an ingestor reads them: once each, and a bad one costs only itself."""
 
+import base64
 import hashlib
 import json
 import sys
@@ -173,20 +174,23 @@ class RunFiles:
                     raise FormatError(f"its part {name} is missing")
                 return self._cache.open(folder + name)
 
-            def read(hashing: bool) -> dict[str, Any]:
+            def read(hashing: bool) -> ModelFile:
+                options = {"hashing": hashing, "sampling": self._hashing}
                 name = path[len(folder) :]
-                return self._without_bulk(
-                    read_model(stream, name, hashing=hashing, sibling=sibling, seen=self._seen)
-                )
+                return read_model(stream, name, **options, sibling=sibling, seen=self._seen)
 
             try:
                 if earlier.get("digest") and self._cache.is_unchanged(earlier):
                     # Only the reader has changed, so the hashes still hold.
-                    value, old = read(hashing=False), earlier["value"]
+                    model, old = read(hashing=False), earlier["value"]
+                    value = self._without_bulk(model)
                     if value["layout"] == old["layout"]:
                         value |= {key: old[key] for key in ("sha256", "digest", "parts")}
+                        self._keep_samples(old["digest"], model)
                         return {"value": value, "digest": old["sha256"], "hashed": True}
-                value = read(self._hashing)
+                model = read(self._hashing)
+                value = self._without_bulk(model)
+                self._keep_samples(value["digest"], model)
             except NotAModel as error:
                 return {"foreign": str(error)}
             return {"value": value, "digest": value["sha256"]}
@@ -212,6 +216,11 @@ class RunFiles:
             return File(path=path, format=format, damaged=True)
         return File(path=path, format=format, size=self.size(path), sha256=note.get("digest"))
 
+    def _keep_samples(self, digest: str | None, read: ModelFile) -> None:
+        """Store a model file's samples under the digest of its weights, if it has both."""
+        if digest and read["samples"]:
+            self._cache.samples[digest] = base64.b64decode(read["samples"])
+
     def _without_bulk(self, read: ModelFile) -> dict[str, Any]:
         """Store a model file's tensor list and sketch apart, and return the rest for the cache."""
         layout = None
@@ -224,7 +233,7 @@ class RunFiles:
                 weights = Weights(layout, read["finite"], read["sketch"], matrices)
                 if weights.tells_trained or read["digest"] not in self._cache.weights:
                     self._cache.weights[read["digest"]] = weights
-        bulk = ("tensors", "sketch", "key_matrices", "finite")
+        bulk = ("tensors", "sketch", "key_matrices", "finite", "samples")
         kept = {key: value for key, value in read.items() if key not in bulk}
         return kept | {
             "layout": layout,

@@ -214,6 +214,8 @@ class Reference:
     run_pattern: str | None = None
     file_pattern: str | None = None
     steps: tuple[int, ...] = ()
+    #: The parent's coefficient in a linear mix.
+    weight: float | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -239,6 +241,8 @@ class Origin:
     history: list[History] = field(default_factory=list)
     #: When it began, by a clock whose time zone is unknown. That only tells which run came first.
     local_start: float | None = None
+    #: `File.weights` of the model that it began with, where the trainer saved a frozen copy.
+    initial_weights: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -323,6 +327,8 @@ class Run:
 
     framework: str
     behaviors: list[Behavior] = field(default_factory=list)
+    #: "model" for a single saved model that no training wrote, such as a merge.
+    kind: Literal["training", "model"] = "training"
     #: How it ended, if it has ended.
     status: Status = "unknown"
     #: Why its last launch ended, if the status is "failed". The registry masks secrets in it.

@@ -188,7 +188,7 @@ def _main_ancestors(behavior: StoredBehavior) -> list[tuple[StoredBehavior, Edge
     found, seen = [], {behavior}
     while edge := behavior.main_edge:
         parent = behavior.facts.parent(edge)
-        if parent is None or edge.parent_step is None or parent in seen:
+        if parent is None or parent in seen or (edge.parent_step is None and not parent.is_model):
             break
         seen.add(behavior := parent)
         found.append((behavior, edge))

@@ -66,10 +66,12 @@ def describe_run(target: Target) -> Details:
 def _describe_behavior(behavior: StoredBehavior) -> Behavior:
     row = behavior.summary
     before = next((descent.steps_before for descent in behavior.own(tables.DescentRow)), None)
+    is_derived = any(each.parent_run_id for each in behavior.own(tables.DescentRow))
+    steps = 0 if behavior.is_model and is_derived else row.steps
     return to_result(
         Behavior,
         row,
-        total_steps=None if before is None or row.steps is None else before + row.steps,
+        total_steps=None if before is None or steps is None else before + steps,
         metrics=tuple(sorted({series.name for series in behavior.series})),
         remark=selection.luck_warning(behavior),
         is_partly_timed=behavior.is_partly_timed,

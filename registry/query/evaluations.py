@@ -1,5 +1,6 @@
 """Lists results on benchmarks: as a leaderboard, for one run, or along lineage edges."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -132,7 +133,12 @@ def add_results_to_edges(
     connection = target.facts.connection
     benchmarks.find(connection, name)
     facts = Facts(connection, {i for e in edges for i in (e.child_run_id, e.parent_run_id) if i})
-    leaves_at = {(e.parent_run_id, e.parent_behavior): e.parent_step for e in edges if is_one_line}
+    by_step = sorted(
+        edges, key=lambda edge: math.inf if edge.parent_step is None else edge.parent_step
+    )
+    leaves_at = {
+        (e.parent_run_id, e.parent_behavior): e.parent_step for e in by_step if is_one_line
+    }
     if is_one_line and target.checkpoint is not None:
         leaves_at[target.run_id, target.checkpoint.behavior or None] = target.checkpoint.step
     found = []
@@ -140,8 +146,11 @@ def add_results_to_edges(
         child = facts.behavior(edge.child_run_id, edge.behavior or "")
         after = _last_result(child, name, leaves_at.get((edge.child_run_id, edge.behavior)))
         parent = facts.behavior(edge.parent_run_id or 0, edge.parent_behavior or "")
-        is_placed = edge.parent_run_id is not None and edge.parent_step is not None
-        before = _last_result(parent, name, edge.parent_step) if is_placed else (None, None)
+        before: tuple[float | None, int | None] = None, None
+        if edge.parent_step is not None and edge.parent_run_id is not None:
+            before = _last_result(parent, name, edge.parent_step)
+        elif (loaded := edge.parent_checkpoint_id) is not None:
+            before = current_values(connection, name, [loaded]).get(loaded), None
         edge = replace(edge, parent_value=before[0], parent_value_step=before[1])
         found.append(replace(edge, child_value=after[0], child_value_step=after[1]))
     return Rows(Edge, found)

@@ -88,9 +88,9 @@ def _run_name(run_id: Expression) -> Expression:
     return _lineage_total(sa.select(other.c.name).where(other.c.run_id == run_id).scalar_subquery())
 
 
-_SUM_FITS = DescentRow.steps_before <= 2**63 - 1 - sa.func.abs(
-    BehaviorRow.steps, type_=sa.BigInteger
-)
+_IS_DERIVED_MODEL = (RunRow.kind == "model") & DescentRow.parent_run_id.is_not(None)
+_OWN_STEPS = sa.func.coalesce(BehaviorRow.steps, sa.case((_IS_DERIVED_MODEL, 0)))
+_SUM_FITS = DescentRow.steps_before <= 2**63 - 1 - sa.func.abs(_OWN_STEPS, type_=sa.BigInteger)
 _HAS_FINDING = FindingRow.run_id == RunRow.run_id
 _NUMBERS = {
     **{n: BehaviorRow.table.c[n] for n in ("elo", "steps", "active_hours", "final_score")},
@@ -99,9 +99,7 @@ _NUMBERS = {
     "run_id": RunRow.run_id,
     "steady": BehaviorRow.steady_score,
     "score": BehaviorRow.best_score,
-    "total_steps": _lineage_total(
-        sa.case((_SUM_FITS, DescentRow.steps_before + BehaviorRow.steps))
-    ),
+    "total_steps": _lineage_total(sa.case((_SUM_FITS, DescentRow.steps_before + _OWN_STEPS))),
     "checkpoints": sa.func.coalesce(BehaviorRow.checkpoints, 0),
     "findings": _run_subquery(
         sa.select(sa.func.count()).where(_HAS_FINDING, FindingRow.severity != "info")

@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from registry.derive.lineage.suggested import suggest_parents
 from registry.errors import InvalidInputError
 from registry.query.diff import changes_from_parent
 from registry.query.evaluations import add_results_to_edges
 from registry.query.refs import Target
-from registry.results import Edge, Rows
+from registry.results import Edge, Rows, SuggestedParent
 from registry.store.facts import Facts
 from registry.store.rows import among
 from registry.store.tables import BehaviorRow, EdgeRow, RunRow
@@ -115,6 +116,34 @@ def ancestors(target: Target) -> Rows[Edge]:
     for edges in parents.values():
         edges.sort(key=lambda edge: not edge["is_main"])
     return Rows(Edge, _walk(parents, _start_nodes(target), _parent))
+
+
+def suggested_parents(target: Target) -> Rows[SuggestedParent]:
+    """Suggest parents where a run's lineage ends: for it, or for its ancestors that have none.
+
+    They are the checkpoints with the nearest weights, which proves nothing.
+    """
+    nodes = _start_nodes(target)
+    nodes += [
+        (e.parent_run_id, e.parent_behavior or "") for e in ancestors(target) if e.parent_run_id
+    ]
+    facts = Facts(target.facts.connection, {run_id for run_id, _ in nodes})
+    found = (
+        SuggestedParent(
+            child_run_id=run_id,
+            child_ref=each.child.ref,
+            behavior=name or None,
+            parent_run_id=each.behavior.run_id,
+            parent_checkpoint_id=each.checkpoint.checkpoint_id,
+            parent_ref=each.ref,
+            distance=each.distance,
+            kind=each.kind,
+            command=each.command,
+        )
+        for run_id, name in dict.fromkeys(nodes)
+        for each in suggest_parents(facts.behavior(run_id, name))
+    )
+    return Rows(SuggestedParent, found)
 
 
 def _walk(

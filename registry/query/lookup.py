@@ -1,5 +1,6 @@
 """Finds checkpoints by their content: by a hash, by equal weights, or by similar weights."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -41,19 +42,77 @@ class Fingerprint:
     sketch: str | None = None
     key_matrices: list[str] = field(default_factory=list)
     elements: int = 0
+    #: In base64.
+    samples: str | None = None
     #: Why it could not be read as a model.
     fault: str | None = None
 
 
 def by_fingerprint(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
-    """Find the checkpoints that a model file is a copy of, by hash and else by weights."""
+    """Find the checkpoints that a model file is a copy of, by hash and else by weights.
+
+    If only models that no training wrote have it, what it was converted from comes first.
+    """
     each = [by_hash(connection, digest) for digest in file.hashes]
     common = set.intersection(*[{m.checkpoint_id for m in found} for found in each] or [set()])
     if not common and file.fault is not None:
         raise FormatError(file.fault)
-    if common or file.weights is None:
-        return Rows(Match, [m for found in each[:1] for m in found if m.checkpoint_id in common])
-    return _by_weights(connection, file.weights, file)
+    facts = Facts(connection)
+    copies = [match for found in each[:1] for match in found if match.checkpoint_id in common]
+    if file.weights is None or not _are_bare(facts, copies):
+        return Rows(Match, copies)
+    equal = _with_weights(connection, [file.weights], "weights")
+    copies = [match for match in equal if match.checkpoint_id not in common] + copies
+    if not _are_bare(facts, copies):
+        return Rows(Match, copies)
+    origins = _origins(facts, copies) or _containing(connection, file) or _sources(facts, file)
+    return Rows(Match, [*origins, *copies])
+
+
+def _are_bare(facts: Facts, matches: list[Match]) -> bool:
+    """Return whether none of these checkpoints is a training's."""
+    return all(facts.behavior(match.run_id, match.behavior or "").is_bare for match in matches)
+
+
+def _origins(facts: Facts, copies: list[Match]) -> list[Match]:
+    """Follow conversions back from ingested copies. Returns the checkpoints, the oldest first."""
+    from registry.formats.models.dtypes import DTYPES
+
+    found: dict[int, Match] = {}
+    for copy in copies:
+        behavior, how = facts.behavior(copy.run_id, copy.behavior or ""), "cast"
+        while (edge := behavior.main_edge) and edge.kind == "converted":
+            parent = facts.parent(edge)
+            saved = facts.checkpoint(edge.parent_run_id or 0, edge.parent_checkpoint_id)
+            if parent is None or saved is None or saved.checkpoint_id in found:
+                break
+            if any(t.dtype not in DTYPES for c in behavior.checkpoints for t in facts.tensors(c)):
+                how = "quantised"
+            files = [file for file in parent.files(saved) if file.weights == saved.weights]
+            found |= {m.checkpoint_id: m for m in _describe_matches(facts.connection, files, how)}
+            behavior = parent
+    return list(found.values())[::-1]
+
+
+def _sources(facts: Facts, file: Fingerprint) -> list[Match]:
+    """Find the checkpoints whose samples give a file's when they are cast or quantised."""
+    from registry.derive.lineage.proofs import rounding, search
+    from registry.derive.lineage.relatives import relatives_in
+    from registry.formats.models import samples
+
+    try:
+        own = samples.decode(base64.b64decode(file.samples or ""))
+    except ValueError:
+        raise InvalidInputError("The samples are not in base64.") from None
+    if own is None or own.layout.architecture is None:  # the sketches know casts better
+        return []
+    relatives = relatives_in(facts)
+    family = relatives.family(own.layout.row_lengths[0], own.signature())
+    found, _ = search.FamilySearch(family, relatives).conversions(
+        own, lambda member: member.digest != file.weights
+    )
+    how = "quantised" if rounding.is_quantised(own.layout) else "cast"
+    return _with_weights(facts.connection, [member.digest for member in found], how)
 
 
 def by_hash(connection: sa.Connection, digest: str) -> Rows[Match]:
@@ -80,17 +139,18 @@ def files_with(connection: sa.Connection, digest: str) -> list[FileRow]:
     return rows.load_by(connection, FileRow, "weights", [digest]) or files
 
 
-def _by_weights(connection: sa.Connection, digest: str, file: Fingerprint) -> Rows[Match]:
-    """Find checkpoints with the file's weights: equal, else a superset, else in another dtype."""
+def _containing(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
+    """Find other checkpoints with the file's weights: among more, or else in another dtype."""
     from registry.formats.models import sketch
 
-    if (equal := _with_weights(connection, [digest], "weights")) or file.sketch is None:
-        return equal
+    if file.sketch is None:
+        return Rows(Match)
     sharing = sa.select(KeyMatrixRow.weights).where(among(KeyMatrixRow.digest, file.key_matrices))
     as_large = sa.select(ShapesRow.shapes).where(
         ShapesRow.elements == (values.count(file.elements) or 0)
     )
     every = sa.select(WeightsRow.weights, WeightsRow.sketch).where(WeightsRow.sketch.is_not(None))
+    every = every.where(WeightsRow.weights != file.weights)
     searches = [every.where(WeightsRow.weights.in_(sharing) | WeightsRow.shapes.in_(as_large))]
     if (connection.scalar(sa.select(sa.func.count(WeightsRow.weights))) or 0) <= _MOST_SCANNED:
         searches.append(every)

@@ -53,6 +53,22 @@ class Edge(Result):
     weight: float | None = None
 
 
+class SuggestedParent(Result):
+    """A checkpoint that a run with no parent on record may have begun from. It is no edge."""
+
+    child_run_id: int
+    child_ref: str
+    behavior: str | None
+    parent_run_id: int
+    parent_checkpoint_id: int
+    parent_ref: str
+    #: Between its weights and the child's earliest, relative to their size.
+    distance: float
+    kind: EdgeKind
+    #: The `registry link` command that accepts it.
+    command: str
+
+
 class Match(Result):
     """A checkpoint that a file is a copy of. Equal bytes don't prove where a copy came from."""
 
@@ -62,8 +78,8 @@ class Match(Result):
     run: str
     behavior: str | None
     step: int | None
-    #: The same bytes; the same weights; part of its weights; or its weights in half precision.
-    match: Literal["sha256", "weights", "subset", "cast"]
+    #: The same bytes; the same weights; part of its weights; or its weights cast or quantised.
+    match: Literal["sha256", "weights", "subset", "cast", "quantised"]
     location: str
     on_disk: bool
 

@@ -89,7 +89,7 @@ class Facts:
     def weights(self, saved: CheckpointRow | tables.FileRow) -> tables.WeightsRow | None:
         """Return the stored summary of a file's weights, or of a checkpoint's main file's."""
         if saved.weights is not None and saved.weights not in self._weights:
-            digests = self._weights_in_batch(saved)
+            digests = self.weights_in_batch(saved)
             found = rows.load_by(self.connection, tables.WeightsRow, "weights", digests)
             self._weights |= rows.by_key(found)
         return self._weights.get(saved.weights)
@@ -102,13 +102,13 @@ class Facts:
     def key_matrices(self, checkpoint: CheckpointRow) -> dict[str, tables.KeyMatrixRow]:
         """Return the matrices by which a child that froze them can be recognised, by digest."""
         if checkpoint.weights is not None and checkpoint.weights not in self._key_matrices:
-            digests = self._weights_in_batch(checkpoint)
+            digests = self.weights_in_batch(checkpoint)
             self._key_matrices |= {digest: {} for digest in digests}
             for row in rows.load_by(self.connection, tables.KeyMatrixRow, "weights", digests):
                 self._key_matrices[row.weights][row.digest] = row
         return self._key_matrices.get(checkpoint.weights, {})
 
-    def _weights_in_batch(self, saved: CheckpointRow | tables.FileRow) -> set[str | None]:
+    def weights_in_batch(self, saved: CheckpointRow | tables.FileRow) -> set[str | None]:
         """Return the weight digests of all such rows in the batch, to load them in one query."""
         run_ids = self._batch if saved.run_id in self._batch else {saved.run_id}
         found = (row for run_id in run_ids for row in self.of(type(saved), run_id))
@@ -236,9 +236,15 @@ class StoredBehavior:
         return next((edge for edge in self.own(tables.EdgeRow) if edge.is_main), None)
 
     @property
+    def is_model(self) -> bool:
+        """Return whether no training wrote it, as with a merge or a quantised copy."""
+        return self.run.kind == "model"
+
+    @property
     def is_bare(self) -> bool:
         """Return whether it has only model files and no sign of training, like a deployment."""
-        return not (self.launches or self.settings or any(c.created_at for c in self.checkpoints))
+        is_dated = any(checkpoint.created_at for checkpoint in self.checkpoints)
+        return self.is_model or not (self.launches or self.settings or is_dated)
 
     @cached_property
     def series(self) -> list[tables.SeriesRow]:

@@ -297,8 +297,9 @@ def test_stored_fingerprints_keep_their_meaning():
 def test_without_hashing_only_the_fingerprints_are_missing(name):
     full, quick = read(name), read(name, hashing=False)
     parts = {part: {**facts, "sha256": None} for part, facts in full["parts"].items()}
-    unknown = dict.fromkeys(("sha256", "digest", "finite", "sketch"))
+    unknown = dict.fromkeys(("sha256", "digest", "finite", "sketch", "samples"))
     assert quick == {**full, **unknown, "key_matrices": [], "parts": parts}
+    assert read(name, hashing=False, sampling=True) == quick | {"samples": full["samples"]}
 
 
 @pytest.mark.parametrize("name", [*SAME_WEIGHTS, "views.pt", "ppo.zip", "external.onnx"])

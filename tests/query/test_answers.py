@@ -166,7 +166,7 @@ def test_reclaimable_keeps_each_model_of_a_folder_and_what_is_deployed(registry,
     names = (
         "home_step_1",
         "home_step_2",
-        "away_step_1",
+        "away_step_0",
         "away_step_2",
         "fold0_step_1",
         "fold1_step_3",
@@ -176,7 +176,7 @@ def test_reclaimable_keeps_each_model_of_a_folder_and_what_is_deployed(registry,
     (lab.root / "deploy").mkdir()
     (lab.root / "deploy/model.pt").symlink_to(lab.root / "many/home_step_1.pt")
     registry.ingest(lab.root)
-    assert [file.location.split("/")[-1] for file in registry.reclaimable()] == ["away_step_1.pt"]
+    assert [file.location.split("/")[-1] for file in registry.reclaimable()] == ["away_step_0.pt"]
     with pytest.raises(InvalidInputError, match="whole runs"):
         registry.reclaimable("many@3")
 

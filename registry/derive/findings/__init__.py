@@ -26,6 +26,7 @@ RULES = {
     "equal-scores": Rule(scores.equal_scores, version=2),
     "broken-parent": Rule(loads.broken_parent, version=2),
     "unknown-parent": Rule(loads.unknown_parent, version=2),
+    "likely-parent": Rule(loads.likely_parent),
     "partial-load": Rule(loads.partial_load, version=2),
     "noise-differs": Rule(loads.noise_differs, version=2),
     "incomplete-checkpoint": Rule(models.incomplete_checkpoint, version=3),

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from registry.base.wording import distinguishable
 from registry.derive.findings.finding import Alert, command, some
+from registry.derive.lineage.suggested import suggest_parents
 from registry.store.facts import StoredBehavior
 from registry.store.tables import CheckpointRow, EdgeRow, LinkRow, ManifestRow, NoiseRow, SeriesRow
 
@@ -39,6 +40,18 @@ def unknown_parent(behavior: StoredBehavior) -> Iterator[Alert]:
             "warning",
             f"Its log shows that it resumed at {steps}, but no single run beside it ends there. "
             f"Ingest the folder that it went on from, or {_link_advice(behavior)}.",
+        )
+
+
+def likely_parent(behavior: StoredBehavior) -> Iterator[Alert]:
+    """Report the checkpoints that a run with no parent on record may have begun from."""
+    if candidates := suggest_parents(behavior):
+        listed = "; ".join(f"`{each.command}` ({each.distance:.2%} away)" for each in candidates)
+        yield Alert(
+            "info",
+            "It has no parent on record, but its weights are near those of other runs. "
+            f"If one of them is its parent, say so: {listed}. "
+            f"If none is, use {command('unlink', behavior.ref)}.",
         )
 
 

@@ -44,7 +44,9 @@ def declared_parents(
         parent = _resolve(child, reference, searched_keys)
         if parent is None or (parent.behavior is None and not reference.certain):
             continue
-        key = parent.behavior or parent.reference
+        key: object = parent.behavior or parent.reference
+        if parent.kind == "merged":  # it can have several checkpoints of one run
+            key = key, parent.step
         if (first := found.pop(key, None)) is not None:
             is_reload = (parent.step, parent.continues) != (first.step, first.continues)
             again = f"; loaded again: {parent.evidence}"
@@ -72,6 +74,7 @@ def _resolve(
             reference=reference.text,
             is_external=behavior is None and reference.maybe_external,
             continues=reference.continues,
+            weight=reference.weight,
         )
 
     if reference.run_pattern is not None:

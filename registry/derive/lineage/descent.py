@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from registry.store import rows, values
 from registry.store.database import Transaction
 from registry.store.rows import among
-from registry.store.tables import BehaviorRow, DescentRow, EdgeRow, LaunchRow, SeriesRow
+from registry.store.tables import BehaviorRow, DescentRow, EdgeRow, LaunchRow, RunRow, SeriesRow
 
 Node: TypeAlias = tuple[int, str]
 
@@ -26,17 +26,18 @@ def update_descent(transaction: Transaction, run_ids: list[int]) -> None:
         parents[edge.run_id, edge.behavior].append(edge)
     outside = {e.parent_run_id for edges in parents.values() for e in edges} - ids - {None}
     known = rows.by_key(rows.load_by(connection, DescentRow, "run_id", outside))
+    models = set(connection.scalars(sa.select(RunRow.run_id).where(RunRow.kind == "model")))
     inside = set(nodes)
     order = TopologicalSorter({n: inside.intersection(map(_parent, parents[n])) for n in nodes})
     with suppress(CycleError):  # all that no cycle holds up is still given out
         order.prepare()
     while ready := order.get_ready():
-        known |= {node: _descent_row(node, parents[node], known) for node in ready}
+        known |= {node: _descent_row(node, parents[node], known, models) for node in ready}
         order.done(*ready)
     tangled = [node for node in nodes if node not in known]
     longest = len(tangled) + max((row.generations for row in known.values()), default=0) + 1
     for node in tangled:
-        known[node] = row = _descent_row(node, parents[node], {})
+        known[node] = row = _descent_row(node, parents[node], {}, models)
         row.root_run_id, row.steps_before, row.generations = None, None, longest
     _set_timing(connection, {node: known[node] for node in nodes}, parents)
     before = rows.load_by(connection, DescentRow, "run_id", ids)
@@ -71,8 +72,13 @@ def _parent(edge: EdgeRow) -> Node | None:
     return None if edge.parent_run_id is None else (edge.parent_run_id, edge.parent_behavior or "")
 
 
-def _descent_row(node: Node, edges: list[EdgeRow], known: dict[Node, DescentRow]) -> DescentRow:
-    """Compute a behavior's root, depth and inherited steps from its parents' rows."""
+def _descent_row(
+    node: Node, edges: list[EdgeRow], known: dict[Node, DescentRow], models: set[int]
+) -> DescentRow:
+    """Compute a behavior's root, depth and inherited steps from its parents' rows.
+
+    `models` has the ids of the runs that trained no steps of their own.
+    """
     row = DescentRow(
         run_id=node[0], behavior=node[1], root_run_id=node[0], steps_before=0, generations=0
     )
@@ -87,7 +93,7 @@ def _descent_row(node: Node, edges: list[EdgeRow], known: dict[Node, DescentRow]
         if parent is not None:
             row.root_run_id = above.root_run_id if above else parent[0]
             before = above.steps_before if above else None
-            fork = 0 if edge.continues else edge.parent_step
+            fork = 0 if edge.continues or parent[0] in models else edge.parent_step
             if before is not None and fork is not None:
                 row.steps_before = values.count(before + fork)
     return row

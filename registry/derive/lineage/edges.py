@@ -1,11 +1,12 @@
 """Applies the lineage rules and people's links, and stores the resulting edges."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from registry.derive.lineage.copies import Original, copied_parent, find_original
 from registry.derive.lineage.declared import base_rows, declared_parents
 from registry.derive.lineage.forks import Parent
-from registry.derive.lineage.inferred import inferred_parent
+from registry.derive.lineage.inferred import inferred_parent, parent_by_initial_weights
 from registry.derive.lineage.paths import name_at
 from registry.store import rows, values
 from registry.store.database import Transaction
@@ -22,13 +23,14 @@ def update_edges(transaction: Transaction, run_ids: list[int]) -> None:
     facts = Facts(connection, run_ids)
     edges: dict[int, list[EdgeRow]] = {}
     keys, bases = [], []
+    proven = _prover(facts, run_ids)
     for run_id in run_ids:
         searched_keys: set[str] = set()
         original = find_original(facts, run_id, searched_keys)
         edges[run_id] = [
             e
             for child in facts.behaviors(run_id)
-            for e in _edges_of(child, original, searched_keys)
+            for e in _edges_of(child, original, searched_keys, proven(child))
         ]
         bases += [
             row for child in facts.behaviors(run_id) for row in base_rows(child, searched_keys)
@@ -45,24 +47,62 @@ def update_edges(transaction: Transaction, run_ids: list[int]) -> None:
     rows.replace(connection, wanted, keys)
 
 
+def _prover(facts: Facts, run_ids: list[int]) -> Callable[[StoredBehavior], list[Parent]]:
+    """Return a function that gives the parents which arithmetic proves for one of these runs."""
+    if all(facts.run(run_id).kind != "model" for run_id in run_ids):
+        return lambda behavior: []
+    from registry.derive.lineage.proofs.parents import ProvenParents
+
+    def stated_parents(behavior: StoredBehavior) -> list[StoredBehavior]:
+        original = find_original(facts, behavior.run_id, set())
+        return list(filter(None, map(facts.parent, _edges_of(behavior, original, set(), []))))
+
+    proofs = ProvenParents(facts, stated_parents)
+    return lambda behavior: proofs.of(behavior) if behavior.is_model else []
+
+
 def _edges_of(
-    child: StoredBehavior, original: Original | None, searched_keys: set[str]
+    child: StoredBehavior, original: Original | None, searched_keys: set[str], proven: list[Parent]
 ) -> list[EdgeRow]:
-    """Return the links to a model's parents: those set by hand, else those found and not denied."""
+    """Return the edges to a behavior's parents: those set by hand, else those found and not denied.
+
+    What is `proven` replaces what its files say, since those are often copied from an ancestor.
+    """
     links = sorted(child.own(LinkRow), key=lambda link: link.link_id)
     if manual := [link for link in links if not link.denied]:
         edges = [_manual_edge(link) for link in manual]
     else:
         denied = {link.parent_run_id for link in links}
-        found = [] if None in denied else _parents(child, original, searched_keys)
+        found = [] if None in denied else proven or _parents(child, original, searched_keys)
         edges = [
             _edge_row(child, p)
             for p in found
             if p.behavior is None or p.behavior.run_id not in denied
         ]
     if edges:
-        edges[-1].is_main = True
+        max(enumerate(edges), key=lambda pair: _rank_as_main(child, *pair))[1].is_main = True
     return edges
+
+
+def _rank_as_main(child: StoredBehavior, position: int, edge: EdgeRow) -> tuple[object, ...]:
+    """Return a sort key that is highest for the main parent. docs/concepts.md gives the rule.
+
+    Only for the loads that files record does `position` mean something: their order in time.
+    """
+    parent = child.facts.parent(edge)
+    is_timed = edge.certainty != "manual" and edge.kind not in ("merged", "converted")
+    is_adapter = parent is not None and any(r.kind == "adapter" for r in parent.own(ReferenceRow))
+    name = parent.run.name if parent else edge.reference or ""
+    return (
+        edge.kind != "adapter",
+        position if is_timed else 0,
+        edge.continues,
+        is_adapter,
+        edge.weight or 0,
+        parent is not None,
+        [-ord(letter) for letter in f"{name}\0"],
+        edge.parent_step or 0,
+    )
 
 
 def _parents(
@@ -79,6 +119,8 @@ def _parents(
         later = declared_parents(child, own, searched_keys)
         return [copied, *(parent for parent in later if parent.behavior != copied.behavior)]
     declared = declared_parents(child, references, searched_keys)
+    if (start := parent_by_initial_weights(child, searched_keys)) is not None:
+        return [start, *(parent for parent in declared if parent.behavior != start.behavior)]
     if any(parent.behavior is not None for parent in declared):
         return declared
     inferred = inferred_parent(child, searched_keys)
@@ -110,6 +152,7 @@ def _edge_row(child: StoredBehavior, parent: Parent) -> EdgeRow:
         reference=parent.reference,
         is_external=parent.is_external,
         continues=parent.continues or _continues_step_count(child, parent.step),
+        weight=parent.weight,
     )
 
 
@@ -139,6 +182,7 @@ def _manual_edge(link: LinkRow) -> EdgeRow:
         certainty="manual",
         evidence=f"registry link: {link.reason}" if link.reason else "registry link",
         continues=link.kind in ("resumed", "copied"),
+        weight=link.weight,
     )
 
 
@@ -155,6 +199,7 @@ def _assign_ids(transaction: Transaction, before: list[EdgeRow], after: list[Edg
                 or (edge.reference is not None and old.reference == edge.reference)
             )
         ]
+        same.sort(key=lambda old: old.parent_step != edge.parent_step)
         if same:
             free.remove(same[0])
         edge.edge_id = same[0].edge_id if same else transaction.new_id("edge")

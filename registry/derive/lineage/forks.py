@@ -24,8 +24,12 @@ class Parent:
     reference: str | None = None
     is_external: bool = False
     continues: bool = False
+    #: Its coefficient in a linear mix.
+    weight: float | None = None
 
     def __post_init__(self) -> None:
+        if self.checkpoint is None and self.behavior is not None and self.behavior.is_model:
+            self.checkpoint = next(iter(self.behavior.checkpoints), None)
         if self.checkpoint is not None and self.checkpoint.step is not None:
             self.step = self.checkpoint.step
 

@@ -4,6 +4,7 @@ Each rule needs evidence of which run came first, and exactly one run that fits.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -45,6 +46,23 @@ def inferred_parent(child: StoredBehavior, searched_keys: set[str]) -> Parent | 
     if child.summary.resumed_to is not None:
         return _by_continuation(child, searched_keys) or _by_log_end(child, searched_keys)
     return _by_counter(child, searched_keys) or _by_frozen_tensor(child, searched_keys)
+
+
+def parent_by_initial_weights(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:
+    """Find the checkpoint of which the child's trainer kept a frozen copy, such as TRL's `ref/`."""
+    digest = child.summary.initial_weights
+    if digest is None:
+        return None
+    searched_keys.add(search_key("weights", digest))
+    candidates = [
+        (behavior, checkpoint)
+        for behavior, checkpoint in _earlier_checkpoints(child, CheckpointRow.weights == digest)
+        if behavior.summary.initial_weights != digest  # a sibling that has not moved yet
+    ]
+    if (chosen := _only_candidate(candidates)) is None:
+        return None
+    evidence = "the frozen reference adapter that it saved has the very weights of the parent"
+    return replace(_as_parent(chosen, candidates, "initialized", evidence), certainty="proven")
 
 
 def _by_history(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:

@@ -12,7 +12,7 @@ from registry.store import rows, tables, values
 from registry.store.database import Transaction
 from registry.store.facts import Facts, counters
 from registry.store.rows import among
-from registry.store.tables import BaseModelRow, EdgeRow, RunRow, SearchKeyRow, Stale
+from registry.store.tables import BaseModelRow, BehaviorRow, EdgeRow, RunRow, SearchKeyRow, Stale
 
 _IS_SETTLED = (RunRow.stale == Stale.NOTHING) | (RunRow.stale > Stale.EDGES)
 _IS_SETTLED &= ~RunRow.forgotten
@@ -44,7 +44,28 @@ def mark_affected_runs(transaction: Transaction, run_ids: list[int]) -> None:
         )
         is_affected = among(RunRow.run_id, connection.scalars(affected).all()) & _IS_SETTLED
         connection.execute(RunRow.table.update().where(is_affected).values(stale=Stale.EDGES))
+        _mark_relatives(facts, run_ids)
     rows.replace(connection, before, after)
+
+
+def _mark_relatives(facts: Facts, run_ids: list[int]) -> None:
+    """Mark the runs whose proven or suggested parents may be among these runs' weights."""
+    saved = [c for run_id in run_ids for c in facts.of(tables.CheckpointRow, run_id) if c.weights]
+    if not saved:
+        return
+    from registry.derive.lineage.relatives import relatives_in
+
+    relatives = relatives_in(facts)
+    families = set(filter(None, map(relatives.family_of, saved)))
+    is_related = among(RunRow.run_id, {run_id for each in families for run_id in each.run_ids})
+    # An adapter is in no family, and may have been folded into any model.
+    has_adapter = any(map(relatives.is_adapter, saved))
+    is_model = (RunRow.kind == "model") & (sa.true() if has_adapter else is_related)
+    has_no_parent = ~sa.exists().where(EdgeRow.run_id == RunRow.run_id)
+    may_have_one = sa.exists().where(BehaviorRow.run_id == RunRow.run_id, ~BehaviorRow.cold)
+    is_orphan = is_related & has_no_parent & may_have_one & (RunRow.stale == Stale.NOTHING)
+    for test, stage in ((is_model & _IS_SETTLED, Stale.EDGES), (is_orphan, Stale.FINDINGS)):
+        facts.connection.execute(RunRow.table.update().where(test).values(stale=stage))
 
 
 def _counter_keys(facts: Facts, run_id: int) -> set[str]:
@@ -67,6 +88,7 @@ def _offered_keys(facts: Facts, run_id: int) -> set[str]:
         *(search_key("place", place.leaf) for place in places),
         *(search_key("beside", locations.parent(place.location)) for place in places),
         *(search_key("shapes", c.shapes) for c in saved if c.shapes),
+        *(search_key("weights", c.weights) for c in saved if c.weights),
         *(search_key("file", f.sha256) for f in facts.of(tables.FileRow, run_id) if f.sha256),
         *(search_key("history", entry.digest) for entry in facts.of(tables.HistoryRow, run_id)),
         *(search_key("matrix", digest) for c in saved for digest in facts.key_matrices(c)),

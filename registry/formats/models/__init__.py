@@ -14,15 +14,17 @@ def read_model(
     name: str,
     *,
     hashing: bool = True,
+    sampling: bool = False,
     sibling: Callable[[str], BinaryIO] | None = None,
     seen: dict[str, ModelFile] | None = None,
 ) -> ModelFile:
-    """Read a torch, TorchScript, safetensors, ONNX or Stable-Baselines3 file, or a shard index.
+    """Read a torch, safetensors, GGUF, ONNX or Stable-Baselines3 file, or a shard index.
 
     `stream` must be seekable, and is left open. `sibling` opens a shard or an external data file
     by its name relative to this file's folder; what it returns is closed after use. Without
-    `hashing`, only headers and tiny tensors are read. Given the same `seen` for several files, a
-    small one that is a copy of another is not parsed again.
+    `hashing`, only headers and tiny tensors are read, and with `sampling` the start of each tensor.
+    Given the same `seen` for several files, a small one that is a copy of another is not parsed
+    again.
 
     Raises NotAModel for an intact file of another kind, and FormatError for a bad one.
     """
@@ -30,7 +32,9 @@ def read_model(
     from registry.formats.models.reader import read
 
     try:
-        return read(stream, name, hashing, sibling, {} if seen is None else seen)
+        return read(
+            stream, name, hashing, hashing or sampling, sibling, {} if seen is None else seen
+        )
     except OSError:
         raise
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:

@@ -21,6 +21,7 @@ class DType:
     native: str | None = None  # numpy's code for it
     is_float: bool = False  # real, and readable by `decode`
     infinity: int | None = None  # its bit pattern, if laid out as in IEEE 754
+    block: int = 1  # elements that are quantised together; `bits` and `width` are then theirs
     width: int = field(init=False)  # bytes of an element; 0 if elements do not fill whole bytes
 
     def __post_init__(self) -> None:

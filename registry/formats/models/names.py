@@ -70,3 +70,8 @@ def is_table(name: str) -> bool:
 def may_be_infinite(name: str) -> bool:
     """Return whether a name is that of a mask, a bound or a running extreme."""
     return _UNBOUNDED.search(name) is not None
+
+
+def is_expert(name: str) -> bool:
+    """Return whether a tensor is one of the many experts of a mixture."""
+    return "experts." in name or "_exps." in name

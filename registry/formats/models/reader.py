@@ -1,5 +1,6 @@
 """Tells a file's format by its first bytes, and reads it and its parts in one pass each."""
 
+import base64
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -8,11 +9,21 @@ from typing import BinaryIO
 
 from registry.base import limits
 from registry.errors import FormatError
-from registry.formats.models import distributed, names, onnx, optimizers, pytorch, safetensors, sb3
+from registry.formats.models import (
+    distributed,
+    gguf,
+    names,
+    onnx,
+    optimizers,
+    pytorch,
+    safetensors,
+    sb3,
+)
 from registry.formats.models.archive import read_directory
 from registry.formats.models.contents import Contents, counter_tensors, find_step, read_counters
 from registry.formats.models.fingerprint import Measure, MeasuredWeights, measure
 from registry.formats.models.plain import Simplifier
+from registry.formats.models.sampling import Sampler
 from registry.formats.models.source import CHUNK, Budget, ModelSource, Region, Scratch
 from registry.formats.models.tensor import Tensor
 from registry.formats.models.unpickle import work_budget
@@ -31,6 +42,7 @@ _FORMATS_BY_ENDING = {
     ".safetensors": "safetensors",
     ".safetensors.index.json": "safetensors",
     ".onnx": "onnx",
+    ".gguf": "gguf",
     ".zip": "sb3",
     ".metadata": "dcp",
 }
@@ -38,10 +50,15 @@ _LARGEST_TRANSPOSED = 64 * limits.MIB
 
 
 def read(
-    stream: BinaryIO, name: str, hashing: bool, sibling: Sibling | None, seen: dict[str, ModelFile]
+    stream: BinaryIO,
+    name: str,
+    hashing: bool,
+    sampling: bool,
+    sibling: Sibling | None,
+    seen: dict[str, ModelFile],
 ) -> ModelFile:
     """Read a model file, a shard index or a Git LFS pointer. See `read_model`."""
-    name = name.lower()
+    spelled, name = name, name.lower()
     source = ModelSource(stream, hashing=hashing)
     with closing(source), closing(Scratch(source.size)) as scratch:
         if (pointer := _pointer(source)) is not None:
@@ -52,7 +69,7 @@ def read(
         key = f"{source.sha256()} {name.rpartition('.')[2]}" if source.size <= CHUNK else ""
         if key in seen:
             return seen[key]
-        reading = _Reading(hashing, sibling)
+        reading = _Reading(hashing, sampling, sibling)
         if (
             name.endswith(".index.json")
             and _head(source).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
@@ -64,6 +81,8 @@ def read(
         else:
             contents = _open(source, name, scratch)
             part = reading.model(source, contents)
+            if contents.format == "gguf":
+                reading.split_parts(contents, gguf.other_parts(spelled, contents.root))
         result = reading.result(contents, part)
         if key and hashing and not result["parts"]:
             seen[key] = result
@@ -84,6 +103,8 @@ def _open(source: ModelSource, name: str, scratch: Scratch) -> Contents:
         raise NotAModel("the file is a zip archive, but not from torch or Stable-Baselines3")
     if head.startswith(b"\x80") and pytorch.LEGACY_MAGIC in head[:32]:
         return pytorch.read_legacy(source, work_budget())
+    if head.startswith(gguf.MAGIC):
+        return gguf.read_gguf(source)
     if safetensors.looks_like_safetensors(head):
         return safetensors.read_safetensors(source)
     if onnx.looks_like_onnx(head) or (name.endswith(".onnx") and head[0] in b"\x08\x12:B"):
@@ -93,7 +114,7 @@ def _open(source: ModelSource, name: str, scratch: Scratch) -> Contents:
             # Three bytes are too few to be sure that it was ever an ONNX file.
             if name.endswith(".onnx"):
                 raise
-    starts = (_ZIP_MAGIC, b"\x80\x02" + pytorch.LEGACY_MAGIC)
+    starts = (_ZIP_MAGIC, gguf.MAGIC, b"\x80\x02" + pytorch.LEGACY_MAGIC)
     if any(start.startswith(head) for start in starts) or (
         name.endswith(".safetensors") and len(head) <= 8
     ):
@@ -102,14 +123,17 @@ def _open(source: ModelSource, name: str, scratch: Scratch) -> Contents:
         raise FormatError("the file is damaged: it starts with nothing but zeros")
     if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         raise NotAModel("the file is a pickle, but not from torch.save")
-    raise NotAModel("the file is not in a torch, safetensors, ONNX or Stable-Baselines3 format")
+    raise NotAModel(
+        "the file is not in a torch, safetensors, GGUF, ONNX or Stable-Baselines3 format"
+    )
 
 
 class _Reading:
     """Gathers the measures of a model's tensors from the files that hold them."""
 
-    def __init__(self, hashing: bool, sibling: Sibling | None) -> None:
+    def __init__(self, hashing: bool, sampling: bool, sibling: Sibling | None) -> None:
         self._hashing = hashing
+        self._sampler = Sampler() if sampling else None
         self._sibling = sibling
         self._exported = False
         self._measures: dict[str, Measure] = {}
@@ -119,6 +143,8 @@ class _Reading:
     def model(self, source: ModelSource, contents: Contents) -> PartFile:
         """Read and hash a model's tensors, in its own file and in any external data files."""
         self._exported = contents.format == "onnx"
+        if self._exported:  # an exporter renames, transposes and fuses tensors
+            self._sampler = None
         inside: dict[str, Tensor] = {}
         outside: dict[str, dict[str, Tensor]] = {}
         for name, tensor in contents.tensors.items():
@@ -163,6 +189,19 @@ class _Reading:
             contents.tensors.clear()
         return contents
 
+    def split_parts(self, contents: Contents, locations: list[str]) -> None:
+        """Read and hash the other files of a split GGUF model, and add their tensors to it."""
+        for location in locations:
+            with self._part(location) as source:
+                if source is None:
+                    continue
+                if not _head(source).startswith(gguf.MAGIC):
+                    raise FormatError("the file is not in the GGUF format")
+                tensors = gguf.read_gguf(source).tensors
+                self._parts[location] = self.sweep(source, tensors, [])
+                for name, tensor in tensors.items():
+                    contents.add(name, tensor)
+
     def data_files(self, index: ModelSource) -> ModelFile:
         """Read a `torch.distributed.checkpoint` by its `.metadata`, and hash its data files."""
         metadata = distributed.Metadata(index, _part_name)
@@ -201,12 +240,17 @@ class _Reading:
         )
         if self._hashing:
             budget.spend(sum({tensor.view: tensor.size for tensor in tensors.values()}.values()))
+        if self._hashing or self._sampler:
             wanted += tensors.items()
         source.read_in_order()
         known: dict[tuple[object, ...], Measure] = {}
         for name, tensor in sorted(wanted, key=lambda pair: pair[1].position):
             if name is None:
                 tensor.numbers()
+                continue
+            if self._sampler:
+                self._sampler.add(name, tensor, budget)
+            if not self._hashing:
                 continue
             view = tensor.view
             if view not in known:
@@ -230,6 +274,10 @@ class _Reading:
         result["counters"] = read_counters(tensors)
         if (step := optimizers.largest_step(contents.optimizers)) is not None:
             result["counters"]["adam"] = step
+        is_gguf = contents.format == "gguf"
+        architecture = str(contents.root.get("general.architecture")) if is_gguf else None
+        if self._sampler and (samples := self._sampler.encode(architecture)):
+            result["samples"] = base64.b64encode(samples).decode("ascii")
         if self._measures:
             weights = MeasuredWeights(self._measures, self._exported)
             result["digest"] = weights.digest()
@@ -318,4 +366,5 @@ def _blank(format: str, part: PartFile) -> ModelFile:
         finite=None,
         sketch=None,
         key_matrices=[],
+        samples=None,
     )

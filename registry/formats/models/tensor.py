@@ -15,6 +15,7 @@ from registry.formats.models.dtypes import DType, component, decode
 from registry.formats.models.source import CHUNK, Blob, Budget
 
 TINY = 32  # elements of a tensor that may be read as a plain value
+_NEARBY = 16_384  # elements that cost less to read at once than a few of them one by one
 _BLOCK = 64 * limits.MIB  # of a strided view, gathered at once
 
 Shape = tuple[int, ...]
@@ -51,7 +52,7 @@ class Tensor:
         self.strides = strides
         self.big_endian = big_endian
         self.elements = math.prod(shape)
-        self.size = (self.elements * dtype.bits + 7) // 8
+        self.size = (self.elements // dtype.block * dtype.bits + 7) // 8
         self._numbers: list[Any] | None = None
         if self.elements >= 1 << 63:
             raise FormatError("a tensor has more elements than 64 bits can count")
@@ -76,13 +77,20 @@ class Tensor:
         if self._numbers is None:
             self._numbers = []
             if 0 < self.elements <= TINY and (self.dtype.native or self.dtype.is_float):
-                if self.elements == 1 or self.strides is None:
-                    data = self._read(self.offset, self.elements)
-                else:
-                    places = np.indices(self.shape).reshape(len(self.shape), -1).T @ self.strides
-                    data = memoryview(b"".join(self._read(self.offset + int(n), 1) for n in places))
-                self._numbers = decode(self.dtype, self._little_endian(data)).tolist()
+                self._numbers = decode(self.dtype, self.first(self.elements)).tolist()
         return self._numbers
+
+    def first(self, count: int) -> memoryview:
+        """Return the first elements in row-major order, as little-endian bytes."""
+        if self.strides is None or _is_contiguous(self.shape, self.strides):
+            return self._little_endian(self._read(self.offset, count))
+        places = np.transpose(np.unravel_index(np.arange(count), self.shape)) @ self.strides
+        if (extent := int(places.max()) + 1) <= _NEARBY:
+            elements = np.frombuffer(self._read(self.offset, extent), f"V{self.dtype.width}")
+            data = elements[places].tobytes()
+        else:
+            data = b"".join(self._read(self.offset + int(place), 1) for place in places)
+        return self._little_endian(memoryview(data))
 
     def chunks(self, budget: Budget) -> Iterator[memoryview]:
         """Yield the elements as little-endian bytes. A strided view is charged to the budget."""

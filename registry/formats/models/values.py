@@ -40,7 +40,7 @@ class PartFile(TypedDict):
 class ModelFile(TypedDict):
     """One reading of a checkpoint."""
 
-    format: str  # torch, torchscript, safetensors, onnx or sb3
+    format: str  # torch, torchscript, safetensors, gguf, dcp, onnx or sb3
     size: int  # for a Git LFS pointer, size and hash are those that it declares
     sha256: str | None
     pointer: bool  # the file, or one of its parts, is a Git LFS pointer
@@ -54,3 +54,4 @@ class ModelFile(TypedDict):
     finite: bool | None
     sketch: str | None  # for the functions in `sketch`
     key_matrices: list[KeyMatrix]
+    samples: str | None  # in base64, for `samples.decode`

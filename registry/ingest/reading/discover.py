@@ -27,7 +27,8 @@ from registry.plugins.support import is_support, is_support_folder
 
 LOOKED_FOR = (
     "trainers' results, MLflow and W&B stores, load manifests, checkpoints "
-    "(.pt, .pth, .ckpt, .safetensors, .onnx, .zip), TensorBoard event files and training logs"
+    "(.pt, .pth, .ckpt, .safetensors, .gguf, .onnx, .zip), TensorBoard event files "
+    "and training logs"
 )
 _LEVELS_UP = 3
 _GLANCE_FOLDERS = 400
@@ -402,7 +403,7 @@ class _RunSearch:
 
     def _add_folder(self, tree: Tree, path: str, folder: Folder, claim: _Claim) -> None:
         """Add a claimed folder as a run, with the files of the subfolders that are part of it."""
-        entries = dict(folder.files)
+        entries = self._without_standalone_files(tree, path, folder)
         self.result.claimed[folder.location] = folder
         ask_ties = catalog.having("ties").get(claim.reader)
         try:
@@ -418,7 +419,8 @@ class _RunSearch:
             if inner.name in stores:
                 self._stores.append((path + prefix, inner))
                 continue
-            entries |= {prefix + name: entry for name, entry in inner.files.items()}
+            own = self._without_standalone_files(tree, path + prefix, inner)
+            entries |= {prefix + name: entry for name, entry in own.items()}
             pending += [(f"{prefix}{name}/", child) for name, child in inner.folders.items()]
             for name in inner.databases:
                 self._add_rows(tree, path + prefix, inner, name)
@@ -426,6 +428,16 @@ class _RunSearch:
         found.support = _support_beside(folder, claim.parts)
         unseen = self._unseen_below.get(folder.location, ())
         found.hidden = tuple(locations.relative(each, folder.location) for each in unseen)
+
+    def _without_standalone_files(self, tree: Tree, path: str, folder: Folder) -> Entries:
+        """Add the files that are runs of their own even inside another, and return the rest."""
+        rest = dict(folder.files)
+        for reader, endings in catalog.having("standalone_endings").items():
+            for name in (name for name in folder.files if name.lower().endswith(endings)):
+                if self._claim_file(folder, name, None) == reader:
+                    for part in self._add_file(tree, path, folder, name, reader):
+                        rest.pop(part, None)
+        return rest
 
     def _add_rows(self, tree: Tree, path: str, folder: Folder, name: str) -> None:
         """Add each run in a tracker's database file."""
@@ -441,13 +453,14 @@ class _RunSearch:
             self._add(tree, path + name + row, file + row, reader, entries).folder = folder.location
             self.result.ties[file + row] = said
 
-    def _add_file(self, tree: Tree, path: str, folder: Folder, name: str, reader: str) -> None:
-        """Add a single file as a run."""
+    def _add_file(self, tree: Tree, path: str, folder: Folder, name: str, reader: str) -> list[str]:
+        """Add a single file as a run. Returns its name, and those of the files that go with it."""
         location = locations.join(folder.location, name)
         files_with = catalog.having("files_with").get(reader)
         names = files_with(folder, name) if files_with else [name]
         found = self._add(tree, path + name, location, reader, {n: folder.files[n] for n in names})
         found.folder, found.name = folder.location, found.name.rpartition(".")[0] or name
+        return names
 
     def _add(self, tree: Tree, path: str, location: str, reader: str, entries: Entries) -> FoundRun:
         """Add a run to the result, named by its path below the root."""

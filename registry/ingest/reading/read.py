@@ -131,6 +131,7 @@ def _read(task: Task) -> Reading:
         problems=cached.problems,
         tensors=cached.tensors,
         weights=cached.weights,
+        samples=cached.samples,
         cache=cache.pack(versions, cached.notes),
         checked={source.key: True for source in task.sources if cached.has_grown(source)},
         only_for=task.expected if leans else None,
@@ -166,6 +167,7 @@ def read_in_full(task: Task, first: Reading) -> Result:
     if isinstance(result, Reading):
         result.tensors |= first.tensors
         result.weights |= first.weights
+        result.samples |= first.samples
         result.small_files |= first.small_files
         result.checked = first.checked
     return result

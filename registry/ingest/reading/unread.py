@@ -29,7 +29,7 @@ def kind_of(path: str) -> str | None:
     folder, _, name = path.lower().rpartition("/")
     if not name.endswith(_ENDINGS):
         return LOG if is_event_file(name) else None
-    if layout.is_companion(name) or layout.is_in_data(folder):
+    if layout.is_companion(name) or layout.is_in_data(folder) or roles.is_reference_adapter(path):
         return None
     if name.endswith(_OTHER_LOGS):
         return LOG

@@ -39,6 +39,7 @@ from registry.store.tables import (
     ReaderRow,
     RootRow,
     RunRow,
+    SamplesRow,
     ShapesRow,
     SmallFileRow,
     SourcesRow,
@@ -148,6 +149,7 @@ class DatabaseReceiver:
             for run_id in work.merged:
                 work.changes[run_id].run.is_pushed = self._is_pushed
             _store_weights(connection, list(readings))
+            _store_samples(connection, list(readings))
             _store_small_files(connection, list(readings))
             work.receipt.outcomes = work.changes.save(transaction)
             write_points(connection, work.points)
@@ -266,6 +268,28 @@ def _store_weights(connection: sa.Connection, readings: list[Reading]) -> None:
     ]
     for found in (shapes, tensors, weights, matrices):
         rows.write(connection, [], found)
+
+
+def _store_samples(connection: sa.Connection, readings: list[Reading]) -> None:
+    """Store the samples of weights that have none yet, with what they are looked up by."""
+    read = {digest: data for each in readings for digest, data in each.samples.items()}
+    if not read:
+        return
+    from registry.formats.models import samples
+
+    fresh = set(rows.unknown_keys(connection, SamplesRow.weights, read))
+    fresh -= set(rows.unknown_keys(connection, WeightsRow.weights, fresh))
+    found = [
+        SamplesRow(
+            weights=digest,
+            row_length=decoded.layout.row_lengths[0],
+            signature=None if decoded.layout.is_adapter else decoded.signature(),
+            samples=read[digest],
+        )
+        for digest in sorted(fresh)
+        if (decoded := samples.decode(read[digest])) is not None
+    ]
+    rows.insert(connection, found)
 
 
 def _store_small_files(connection: sa.Connection, readings: list[Reading]) -> None:

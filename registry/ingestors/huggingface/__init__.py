@@ -18,12 +18,12 @@ from registry.ingestors.huggingface.state import (
     parse_state,
     parse_summary,
 )
+from registry.ingestors.models import CARD, base_models, parse_card
 from registry.plugins import (
     Behavior,
     Curve,
     EventLog,
     Folder,
-    FormatError,
     History,
     Origin,
     Reference,
@@ -31,12 +31,11 @@ from registry.plugins import (
     RunFiles,
     Traits,
     configs,
-    decode,
     layout,
     path_parts,
-    read_yaml,
+    roles,
 )
-from registry.plugins.fields import mapping, real, sequence, whole, words
+from registry.plugins.fields import mapping, real, whole, words
 from registry.plugins.launches import LoggedLaunch, add_curve, add_logs, event_launches, marks
 from registry.plugins.layout import base_name
 from registry.plugins.tables import find_tables
@@ -44,10 +43,9 @@ from registry.plugins.tables import find_tables
 ARGUMENTS, ADAPTER, _CONFIG = "training_args.bin", "adapter_config.json", "config.json"
 #: The state of the process, and tables with a row for each class.
 _NOT_SETTINGS = ("distributed_state", "deepspeed_plugin", "id2label", "label2id")
-_FRONT_MATTER = re.compile(r"---\s*\n(.*?)\n---", re.DOTALL)
 _OWN_FILES = (STATE, ARGUMENTS, ADAPTER)
-#: Checkpoints, a saved adapter, and the modules of a sentence-transformers model.
-_PARTS = re.compile(r"(tmp-)?checkpoint-.*|((final|best|last|lora)[_-])?adapter|\d_[A-Z]\w+")
+#: Checkpoints, a saved adapter, its frozen copy, and the modules of a sentence-transformers model.
+_PARTS = re.compile(r"(tmp-)?checkpoint-.*|((final|best|last|lora)[_-])?adapter|ref|\d_[A-Z]\w+")
 _OUTPUT = re.compile(rb'"output_dir": *"([^"]*)"')
 
 
@@ -172,6 +170,7 @@ class TrainingReader:
                 launch.settings = _tidy(arguments) | sections
         self._mark_strays()
         origin = self._origin()
+        origin.initial_weights = self._reference_adapter()
         if not self._logged:
             self._add_curves(settings)
             self._add_wrapper_log()
@@ -185,7 +184,8 @@ class TrainingReader:
             "peft": adapter.get("peft_version"),
         }
         provenance = configs.stated_provenance(self._arguments)
-        provenance.dataset = provenance.dataset or self._files.read("README.md", _parse_datasets)
+        card = self._files.read(CARD, parse_card) or {}
+        provenance.dataset = provenance.dataset or ", ".join(card.get("datasets", ())) or None
         return Run(
             framework="peft" if self._adapter_path else "hf_trainer",
             behaviors=[behavior],
@@ -213,6 +213,12 @@ class TrainingReader:
             if read:
                 return path, read
         return (paths[0] if paths else ""), {}
+
+    def _reference_adapter(self) -> str | None:
+        """Return the digest of the frozen adapter that TRL saves: the one that it began with."""
+        paths = (p for p in self._files.paths if roles.is_reference_adapter(p))
+        path = min((p for p in paths if layout.surely_model(base_name(p))), key=len, default=None)
+        return self._files.model(path).file.weights if path else None
 
     def _own_opening(self, folders: list[str]) -> str | None:
         """Return the digest of the present training's first log entry.
@@ -411,6 +417,8 @@ class TrainingReader:
         if self._arguments_path:
             references += configs.named_parents(self._files, self._arguments_path, self._arguments)
         resumed = origin.resumed_between or any(reference.continues for reference in references)
+        if not base and not resumed:
+            references += [each for each in base_models(self._files) if each.kind == "initialized"]
         loaded = words(self._config.get("_name_or_path"))
         if loaded and self._config_path and not base and not resumed:
             references.append(_model_reference(loaded, self._config_path, "_name_or_path"))
@@ -429,13 +437,3 @@ def _model_reference(text: str, source: str, reason: str) -> Reference:
     """Build a reference to a parent model, marked as maybe external if it is a Hub name."""
     external = configs.is_hub_name(text) or "models--" in text
     return Reference(text=text, source=source, reason=reason, maybe_external=external)
-
-
-def _parse_datasets(data: bytes) -> str | None:
-    """Return the datasets that a model card names. Any other README gives None."""
-    try:
-        found = _FRONT_MATTER.match(decode(data))
-        named = mapping(read_yaml(found[1].encode())).get("datasets") if found else None
-    except FormatError:
-        return None
-    return ", ".join(filter(None, map(words, sequence(named) or [named]))) or None

@@ -46,6 +46,18 @@ class WeightsRow(TableRow):
     sketch: Col[str | None]
 
 
+@table("_samples", sa.Index(None, "row_length", "signature", "weights"))
+class SamplesRow(TableRow):
+    """The first values of each tensor, from which merges and conversions are proven."""
+
+    weights: Col[str] = column(_WEIGHTS, primary_key=True)
+    #: The commonest length of its matrices' rows, which no conversion changes.
+    row_length: Col[int]
+    #: See `Samples.signature`. None for an adapter.
+    signature: Col[int | None]
+    samples: Col[bytes]
+
+
 @table("_key_matrices", sqlite_with_rowid=False)
 class KeyMatrixRow(TableRow):
     """A single matrix by which weights can be recognised in a child that froze it."""

@@ -218,6 +218,7 @@ class BehaviorRow(TableRow):
     resumed_from: Col[int | None] = NULL
     resumed_to: Col[int | None] = NULL
     local_start: Col[float | None] = NULL
+    initial_weights: Col[str | None] = NULL
     # What the trainer ranks by. The ranking in force follows from it.
     own_curve: Col[str | None] = NULL
     own_direction: Col[str | None] = NULL

@@ -52,6 +52,9 @@ def merge_run(stored: RunRows, reading: Reading, new_id: Callable[[str], int], n
     progress.sum_up(rows, run, now)
     set_sources(rows, merge.file_history.sources)
     rows.run.framework, rows.run.reader = values.label(run.framework), values.label(found.reader)
+    # A tracker's record, or what lost files said, can show that it was trained after all.
+    is_model = run.kind == "model" and not rows[LaunchRow] and len(rows[CheckpointRow]) == 1
+    rows.run.kind = "model" if is_model else "training"
     rows.run.has_support_files |= reading.has_support_files
     rows.run.rankings = json.dumps(found.rankings) if found.rankings else None
     rows[tables.ProblemRow] = [
@@ -78,6 +81,8 @@ def _update_behavior(row: BehaviorRow, behavior: Behavior, has_lost: bool, is_cu
         row.elo = values.number(behavior.elo)
     if origin.inherited or not has_lost:
         row.inherited = values.document(origin.inherited)
+    if origin.initial_weights or not has_lost:
+        row.initial_weights = values.optional_text(origin.initial_weights)
     starts = (values.time(origin.local_start), row.local_start if has_lost else None)
     row.local_start = min(filter(None, starts), default=None)
     if not is_cut:

@@ -164,6 +164,7 @@ def _reference_row(run_id: int, behavior: str, reference: Reference) -> Referenc
         run_pattern=values.optional_text(reference.run_pattern),
         file_pattern=values.optional_text(reference.file_pattern),
         steps=json.dumps(list(reference.steps)),
+        weight=values.number(reference.weight),
     )
 
 

@@ -1,0 +1,154 @@
+"""Suggests parents for a run that has none on record, by how near their weights are.
+
+Nearness proves nothing: siblings that train on the same data are nearer to each other than to
+their parent. So a suggestion is never an edge.
+"""
+
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from registry.curves.metrics import is_evaluation, is_loss
+from registry.derive.lineage.copies import without_copies
+from registry.results import EdgeKind
+from registry.store.facts import StoredBehavior
+from registry.store.tables import CheckpointRow, EdgeRow, LinkRow
+
+if TYPE_CHECKING:
+    from registry.derive.lineage.relatives import Family, Member
+
+_MOST_SUGGESTED = 3
+_MOST_EXAMINED = 20
+#: The furthest that a fine-tune is taken to move the weights, relative to their size.
+_FURTHEST = 0.5
+#: Two losses are at one level if they differ by less than this part of a run's fall in loss.
+_ALIKE = 0.2
+#: The cosine below which weights lie behind the start of a run, as seen along its course.
+_BEHIND = -0.2
+
+
+class Candidate(NamedTuple):
+    child: StoredBehavior
+    behavior: StoredBehavior
+    checkpoint: CheckpointRow
+    #: From the child's earliest weights, relative to their size.
+    distance: float
+    #: Of the edge that it would likely be.
+    kind: EdgeKind
+
+    @property
+    def ref(self) -> str:
+        """Return a REF that means the candidate's checkpoint alone."""
+        behavior, step = self.behavior, self.checkpoint.step
+        if behavior.is_model:
+            return behavior.ref
+        is_only = step is not None and len(behavior.at_step[step]) == 1
+        return f"{behavior.ref}@{step if is_only else f'#{self.checkpoint.checkpoint_id}'}"
+
+    @property
+    def command(self) -> str:
+        """Return the command that makes the candidate a parent."""
+        kind = ["--kind", self.kind] if self.kind != "initialized" else []
+        return shlex.join(["registry", "link", self.child.ref, self.ref, *kind])
+
+
+def suggest_parents(child: StoredBehavior) -> list[Candidate]:
+    """Return the few checkpoints that a run most likely began from, the nearest first.
+
+    There are none if files or people have said anything of its parent.
+    """
+    denied = {link.parent_run_id for link in child.own(LinkRow)}
+    saved = [c for c in child.checkpoints if c.weights]
+    if not saved or child.summary.cold or child.own(EdgeRow) or None in denied:
+        return []
+    from registry.derive.lineage.relatives import relatives_in
+
+    saved = [c for c in saved if c.step is not None] or saved
+    family = relatives_in(child.facts).family_of(saved[0])
+    if family is None or len(family.run_ids) < 2 or saved[0].weights not in family.members:
+        return []
+    nearest = _nearest_runs(child, family.members[saved[0].weights or ""], family)
+    found = (
+        candidate
+        for candidate in islice(nearest, _MOST_EXAMINED)
+        if candidate.behavior.run_id not in denied
+        and not _is_converted(candidate.behavior)
+        and _could_have_come_first(candidate, child)
+        and not _is_sibling_or_child(candidate.behavior, child)
+        and _lies_on_the_way(candidate, saved, family)
+    )
+    return list(islice(found, _MOST_SUGGESTED))
+
+
+def _nearest_runs(child: StoredBehavior, first: "Member", family: "Family") -> Iterator[Candidate]:
+    """Yield the checkpoint of each other run that is nearest to the child's first, in order."""
+    from registry.formats.models.dtypes import DTYPES
+
+    facts, seen = child.facts, {child.run_id}
+    kind: EdgeKind = "converted" if first.is_gguf else "merged" if child.is_model else "initialized"
+    for member, distance in family.by_distance(first):
+        if distance > _FURTHEST:
+            return
+        holders = [each for each in member.holders[:_MOST_EXAMINED] if each.run_id not in seen]
+        if member.is_gguf and not (first.is_gguf and member.samples.layout.dtype in DTYPES):
+            continue
+        seen.update(holder.run_id for holder in holders)
+        saved = {facts.behavior(h.run_id, h.behavior): h.checkpoint_id for h in holders}
+        for behavior in sorted(without_copies(list(saved)), key=lambda each: each.ref):
+            if checkpoint := facts.checkpoint(behavior.run_id, saved[behavior]):
+                yield Candidate(child, behavior, checkpoint, distance, kind)
+
+
+def _is_converted(behavior: StoredBehavior) -> bool:
+    """Return whether a model is only a cast or a copy of another, which then stands for it."""
+    edge = behavior.main_edge
+    is_derived = edge is not None and edge.kind in ("converted", "copied") and edge.parent_run_id
+    return behavior.is_model and bool(is_derived)
+
+
+def _could_have_come_first(candidate: Candidate, child: StoredBehavior) -> bool:
+    """Return whether neither times nor edges show that the candidate came after the child."""
+    seen, pending = set[StoredBehavior](), [candidate.behavior]
+    while pending:
+        seen.add(behavior := pending.pop())
+        saved_at = candidate.checkpoint.created_at if behavior is candidate.behavior else None
+        existed_from = saved_at or behavior.began_at
+        is_later = existed_from and child.began_at and existed_from > child.began_at
+        if is_later or behavior.run_id == child.run_id:
+            return False
+        parents = map(child.facts.parent, behavior.own(EdgeRow))
+        pending += [parent for parent in parents if parent is not None and parent not in seen]
+    return True
+
+
+def _is_sibling_or_child(other: StoredBehavior, child: StoredBehavior) -> bool:
+    """Return whether another run's loss began where the child's began, or where that ended."""
+    own, theirs = _first_and_lowest_loss(child), _first_and_lowest_loss(other)
+    if own is None or theirs is None:
+        return False
+    began_alike = abs(own[0] - theirs[0]) <= _ALIKE * (theirs[0] - theirs[1])
+    return began_alike or abs(own[1] - theirs[0]) <= _ALIKE * (own[0] - own[1])
+
+
+def _first_and_lowest_loss(behavior: StoredBehavior) -> tuple[float, float] | None:
+    """Return the first and the lowest value of a run's training loss, if it logged one."""
+    losses = [row for row in behavior.series if is_loss(row.name) and not is_evaluation(row.name)]
+    loss = min(losses, key=lambda row: (-row.points, len(row.name), row.name), default=None)
+    if loss is None or loss.first_value is None or loss.lowest is None:
+        return None
+    return loss.first_value, loss.lowest
+
+
+def _lies_on_the_way(candidate: Candidate, own: list[CheckpointRow], family: "Family") -> bool:
+    """Return whether the two runs' courses allow that the child branched off at the candidate.
+
+    Training moves away from where it began. So the child must not come nearer to its parent, and
+    must not lie behind the parent's first checkpoint, where that run came from.
+    """
+    theirs = [c for c in candidate.behavior.checkpoints if c.weights and c.step is not None]
+    first, last, saved = own[0].weights, own[-1].weights, candidate.checkpoint.weights
+    if (family.cosine(first, saved, last) or 0) > -_BEHIND:
+        return False
+    is_their_first = bool(theirs) and theirs[0].weights == saved
+    return not is_their_first or (family.cosine(saved, first, theirs[-1].weights) or 0) > _BEHIND
