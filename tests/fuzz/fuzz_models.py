@@ -5,6 +5,7 @@ member would fail its CRC. The reader must refuse with a cause of its own, not b
 of `read_model`, or give a result that can be stored and that agrees with one without hashing.
 """
 
+import base64
 import io
 import json
 import sys
@@ -19,7 +20,7 @@ from tests import model_writer
 with atheris.instrument_imports(include=["registry"]):
     from registry.base import limits
     from registry.errors import FormatError
-    from registry.formats.models import reader, sketch
+    from registry.formats.models import reader, samples, sketch
 
 DATA = Path(__file__).parents[1] / "data" / "models"
 FILES = {
@@ -86,14 +87,16 @@ def check(data):
         return io.BytesIO(files[folder + part])
 
     try:
-        model = reader.read(io.BytesIO(files[name]), name, True, sibling, {})
+        model = reader.read(io.BytesIO(files[name]), name, True, True, sibling, {})
     except FormatError as error:
         str(error).encode()
         return
     json.dumps(model)
     if model["sketch"]:
         assert sketch.distance(model["sketch"], model["sketch"]) in (0, None)
-    quick = reader.read(io.BytesIO(files[name]), name, False, sibling, {})
+    if model["samples"] and (sampled := samples.decode(base64.b64decode(model["samples"]))):
+        sampled.signature()
+    quick = reader.read(io.BytesIO(files[name]), name, False, False, sibling, {})
     for key in ("tensors", "groups", "values", "step", "counters"):
         assert repr(quick[key]) == repr(model[key]), key
 

@@ -70,6 +70,37 @@ def write_weights(path, model, dtype="F32"):
     path.write_bytes(safetensors_raw(header, b"".join(pieces)))
 
 
+def write_gguf(path, model, dtype, **options):
+    """As llama.cpp's converter does, with its library."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_block_count(2)
+    writer.add_context_length(32)
+    writer.add_embedding_length(len(model["model.norm.weight"]))
+    writer.add_head_count(HEADS)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_token_list([str(number) for number in range(300)])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
+    for own, values in model.items():
+        if "q_proj" in own:
+            halves = values.reshape(HEADS, 2, -1, values.shape[1])
+            values = halves.swapaxes(1, 2).reshape(values.shape)
+        kind = gguf.GGMLQuantizationType[dtype if values.ndim == 2 else "F32"]
+        renamed = names.get_name(own, try_suffixes=(".weight",))
+        writer.add_tensor(renamed, gguf.quantize(values, kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def wide_model():
+    """Always the same weights, with rows long enough for K-quants."""
+    random = np.random.RandomState(0)
+    shapes = {name: (8, 256)[-len(shape) :] for name, shape in SHAPES.items()}
+    return {name: np.float32(random.normal(0, 0.02, shape)) for name, shape in shapes.items()}
+
+
 class Family:
     def __init__(self, root, seed=0):
         self.root, self.random = root, np.random.default_rng(seed)
@@ -114,19 +145,4 @@ class Family:
         return cast(model, dtype)
 
     def convert(self, name, model, dtype, **options):
-        """As llama.cpp's converter does, with its library."""
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        writer = gguf.GGUFWriter(self.root / name, "llama", **options)
-        writer.add_block_count(2)
-        writer.add_token_list([f"token {number}" for number in range(300)])
-        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
-        for own, values in model.items():
-            if "q_proj" in own:
-                values = values.reshape(HEADS, 2, -1, WIDTH).swapaxes(1, 2).reshape(values.shape)
-            kind = gguf.GGMLQuantizationType[dtype if values.ndim == 2 else "F32"]
-            renamed = names.get_name(own, try_suffixes=(".weight",))
-            writer.add_tensor(renamed, gguf.quantize(values, kind), raw_dtype=kind)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+        write_gguf(self.root / name, model, dtype, **options)

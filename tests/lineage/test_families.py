@@ -71,7 +71,9 @@ def test_no_edge_becomes_false_when_any_one_parent_is_removed(new_database, shar
             assert is_true or is_run_only, (hidden, edge)
 
 
-@pytest.mark.parametrize(("name", "missed"), zip(TREES, [{"ft-math-seed2"}, set(), set()], strict=True))
+@pytest.mark.parametrize(
+    ("name", "missed"), zip(TREES, [{"ft-math-seed2"}, set(), set()], strict=True)
+)
 def test_the_true_parent_of_a_fine_tune_is_mostly_among_those_suggested(lite, shared, name, missed):
     results = shared / "trained" / name / "results"
     lite.ingest(results)

@@ -8,8 +8,9 @@ import pytest
 
 from registry import Registry
 from tests import command
+from tests.conftest import ROOT
 from tests.dump import dump
-from tests.lineage.family import Family, bfloat16, cast, fold, mix, write_weights
+from tests.lineage.family import Family, bfloat16, cast, fold, mix, wide_model, write_weights
 
 
 @pytest.fixture
@@ -98,6 +99,19 @@ def test_a_gguf_file_is_told_from_its_nearest_neighbour(lite, family, dtype):
     family.convert("model.gguf", saves[1], dtype)
     lite.ingest(family.root)
     assert parents(lite, family.root / "model.gguf") == {"run@20": "converted"}
+
+
+def test_what_llama_cpp_quantised_is_traced_and_not_to_a_neighbour(lite, family):
+    shutil.copytree(ROOT / "tests/data/models/gguf", family.root)
+    source = wide_model()
+    matrices = {name: values for name, values in source.items() if values.ndim == 2}
+    family.save("neighbour", source | family.moved(matrices, 2e-4))
+    lite.ingest(family.root)
+    assert lite.sql("SELECT * FROM lineage_edges").rows == []
+    family.save("source", source)
+    lite.ingest(family.root)
+    for file in family.root.glob("*.gguf"):
+        assert parents(lite, file) == {"source": "converted"}, file
 
 
 def test_a_quantised_file_is_traced_through_files_that_were_deleted(lite, family):
