@@ -14,6 +14,7 @@ from registry.analysis.measures import Measure, doubt_about, find_measure
 from registry.analysis.trainings import Training, by_scale
 from registry.base.comparable import Scale
 from registry.base.wording import as_sequence, list_some
+from registry.curves.metrics import direction_of
 from registry.errors import InvalidInputError
 from registry.query.refs import Ref
 from registry.query.runs import select_behaviors, split_names
@@ -169,9 +170,11 @@ class _Ranking:
     ) -> Summary:
         """Return the mean over seeds of one metric, with its interval."""
         sample = found.sample() if found.levels else None
+        stated = next((each.scale.direction for each in found.levels), None)
         low, high, _ = (sample and seeds.mean(sample).interval()) or NO_INTERVAL
         return Summary(
             metric=name or "",
+            direction=stated or direction_of(name or ""),
             statistic=metric.statistic(step, self.measures[0]),
             score=sample.mean if sample else None,
             low=low,

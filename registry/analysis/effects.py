@@ -24,9 +24,11 @@ from registry.analysis.configurations import (
     matched_pairs,
 )
 from registry.analysis.measures import Measure, doubt_about
-from registry.analysis.trainings import Training, by_scale, check_curve
+from registry.analysis.trainings import Training, by_scale, check_curve, curve_named
 from registry.base.comparable import Scale
 from registry.base.wording import list_some
+from registry.errors import InvalidInputError
+from registry.query.fields import AGGREGATE
 from registry.results import Effect, LeftOut, Rows, Verdict
 from registry.store import values
 from registry.store.facts import StoredBehavior, comparable
@@ -43,6 +45,12 @@ def effects(
 
     Within a scale, effects beyond seed noise come first, with the largest on top.
     """
+    if (
+        metric
+        and AGGREGATE.fullmatch(metric)
+        and not any(curve_named(b, metric) for b in behaviors)
+    ):
+        raise InvalidInputError(f"Effects are measured on a curve. `compare` takes {metric}.")
     check_curve(behaviors, metric)
     found, warnings = [], []
     scales = by_scale(behaviors, Measure(metric).load, across_projects=across_projects)

@@ -61,7 +61,7 @@ def show_groups(groups: Sequence[Group], *, show_all: bool) -> None:
             whom = counted(count, "run") if count == total else f"{count:,} of {total:,} runs"
             _show_heading(found[0], shown, f"the mean over seeds, for {whom}")
             _show_ranking(ranking, show_all)
-            _say_wrapped(*describe_statistics(ranking))
+            _say_wrapped(*describe_statistics(ranking), *_disagreements(ranking))
             _advise_later_step(ranking)
         else:
             why = f"not ranked, since no two of {total:,} runs share a step"
@@ -107,6 +107,17 @@ def _show_ranking(ranking: Sequence[Group], show_all: bool) -> None:
         _say_wrapped(
             "These began from different weights, so equal steps need not be equal training."
         )
+
+
+def _disagreements(ranking: Sequence[Group]) -> Iterator[str]:
+    """Yield a sentence on each further metric by which another group is ahead of rank 1."""
+    for at, first in enumerate(ranking[0].summaries[1:], 1):
+        scores = {group.rank: group.summaries[at].score for group in ranking}
+        known = {rank: score for rank, score in scores.items() if score is not None}
+        if first.direction and first.score is not None:
+            top = (min if first.direction == "min" else max)(known, key=known.__getitem__)
+            if top != 1:
+                yield f"{first.metric} disagrees: by it, the group of rank {top} comes first."
 
 
 def _most_common_values(ranking: Sequence[Group], keys: Iterable[str]) -> dict[str, str | None]:

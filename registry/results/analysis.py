@@ -141,6 +141,8 @@ class Summary(Result):
     """One metric of a group: its mean over seeds, with the 95% interval of that mean."""
 
     metric: str
+    #: None if nothing says which way is better.
+    direction: Literal["max", "min"] | None
     #: Which value each run gives, in words, such as "its steady level at step 20".
     statistic: str
     score: float | None

@@ -148,3 +148,11 @@ def test_figures_have_seed_bands_and_overwrite_only_figures(lite, study, tmp_pat
         lite.plot(groups, study / "results.png")
     with pytest.raises(InvalidInputError, match=r"x\.png"):
         lite.plot(groups, tmp_path / "x.jpg")
+
+
+def test_a_further_metric_that_disagrees_is_named(lite, tmp_path):
+    train(tmp_path, "a", {"lr": 1}, [1, 2, 9], [1, 2, 3])
+    train(tmp_path, "b", {"lr": 2}, [1, 2, 8], [1, 2, 4])
+    lite.ingest(tmp_path)
+    text = command.run(lite.database, "compare", "--metric", "max(val_acc),test/acc").stdout
+    assert "test/acc disagrees: by it, the group of rank 2 comes first." in text

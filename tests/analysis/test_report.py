@@ -39,7 +39,7 @@ def test_the_models_to_consider_can_be_loaded_and_were_trained_long_enough(anywh
     assert second.why == "clearly behind"
     assert [(each.run, each.why) for each in ranking.others] == [
         ("brief", "too short to judge"),
-        ("gone", "no scored model on disk"),
+        ("gone", "no scored model to load"),
         ("good_backup", ""),
     ]
     assert [remark.rpartition(": ")[2].split()[0] for remark in ranking.remarks] == [

@@ -187,9 +187,9 @@ def _passed_over_remarks(
         return list_some([f"{e.ref} ({e.figure})" for e in entries], 2)
 
     if first.checkpoint is None:
-        yield "None of these has a scored model on disk."
+        yield "None of these has a scored model to load."
     elif better := judged[: judged.index(first)]:
-        yield f"As good or better, but with no scored model on disk: {named(better)}."
+        yield f"As good or better, but with no scored model to load: {named(better)}."
     if other_kind:
         if first.is_steady:
             yield f"Not ranked, because the curve is too short: {named(other_kind)}."
@@ -281,7 +281,7 @@ def _reason_passed_over(entry: RankedRun, reasons: dict[RankedRun, str]) -> str:
     """Say why a run is not among the top models, or return "" if it only scored lower."""
     parts = [reasons.get(entry)]
     if entry.checkpoint is None:
-        parts.append("no scored model on disk")
+        parts.append("no scored model to load")
     return "; ".join(filter(None, parts))
 
 
