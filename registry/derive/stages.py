@@ -94,11 +94,12 @@ def _advance(transaction: Transaction, bugs: list[Bug]) -> bool:
     stage = connection.scalar(_EARLIEST)
     if stage is None:
         return False
-    # The models of a family share their proofs, so they are taken together.
-    waiting = sa.select(RunRow.run_id).where(RunRow.stale == stage)
-    waiting = waiting.order_by(RunRow.kind == "model", RunRow.run_id)
+    waiting = sa.select(RunRow.run_id).where(RunRow.stale == stage).order_by(RunRow.run_id)
     # Totals flow from parent to child, so that stage needs all its runs at once.
-    ids = list(connection.scalars(waiting.limit(None if stage == Stale.TOTALS else _BATCH)))
+    batch = None if stage == Stale.TOTALS else waiting.where(RunRow.kind != "model").limit(_BATCH)
+    # Models come last and together, since those of a family share their proofs.
+    ids = list(connection.scalars(batch)) if batch is not None else []
+    ids = ids or list(connection.scalars(waiting))
     _attempt(transaction, _WORK[stage], ids, bugs)
     following = stage + 1 if stage + 1 in _WORK else Stale.NOTHING
     connection.execute(

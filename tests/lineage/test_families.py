@@ -72,7 +72,8 @@ def test_no_edge_becomes_false_when_any_one_parent_is_removed(new_database, shar
 
 
 @pytest.mark.parametrize(
-    ("name", "missed"), zip(TREES, [{"ft-math-seed2"}, set(), set()], strict=True)
+    ("name", "missed"),
+    [("families", {"ft-math-seed2"}), ("post-training", set()), ("adapters", set())],
 )
 def test_the_true_parent_of_a_fine_tune_is_mostly_among_those_suggested(lite, shared, name, missed):
     results = shared / "trained" / name / "results"

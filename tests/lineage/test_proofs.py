@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from registry import Registry
+from registry.formats.models import reader, sampling
+from registry.ingestors import catalog
 from tests import command
 from tests.conftest import ROOT
 from tests.dump import dump
@@ -372,3 +374,15 @@ def test_a_gguf_file_among_checkpoints_is_a_run_and_may_be_split(lite, family):
     assert parents(lite, "run/big-00001-of-00003") == {"run@10": "converted"}
     assert len(lite.resolve("run/big-00001-of-00003").files) == 3
     assert not any(file.location.endswith(".gguf") for file in lite.resolve("run@10").files)
+
+
+def test_an_upgraded_database_gets_the_edges_without_hashing_again(lite, family, monkeypatch):
+    shipped(family)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(catalog, "MODELS_VERSION", catalog.MODELS_VERSION - 1)
+        earlier.setattr(sampling.Sampler, "encode", lambda *arguments: None)
+        lite.ingest(family.root, jobs=1)
+    assert parents(lite, "soup") == {}
+    monkeypatch.setattr(reader, "measure", lambda *arguments: pytest.fail("it was hashed again"))
+    lite.ingest(family.root, jobs=1)
+    assert {child: parents(lite, child) for child in SHIPPED} == SHIPPED

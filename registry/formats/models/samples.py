@@ -158,12 +158,12 @@ def thinned(layout: Layout, count: int) -> Layout:
 
 
 @lru_cache(256)
-def excerpt(layout: Layout) -> Layout:
-    """Return a layout with only the last few tensors, by which most models can be ruled out."""
+def excerpts(layout: Layout) -> tuple[Layout, Layout]:
+    """Return two layouts by which most models can be ruled out: a vector, and a few blocks."""
     matrices = [tensor for tensor in layout.tensors if tensor.is_matrix]
     vectors = [tensor for tensor in layout.tensors if not tensor.is_matrix]
     blocks = [tensor._replace(size=min(tensor.size, BLOCK)) for tensor in matrices[-4:]]
-    return Layout(layout.architecture, blocks + vectors[-2:])
+    return Layout(layout.architecture, vectors[-1:]), Layout(layout.architecture, blocks)
 
 
 @lru_cache(1024)

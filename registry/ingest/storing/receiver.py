@@ -33,6 +33,7 @@ from registry.store.engine import is_about_values
 from registry.store.rows import among, within
 from registry.store.tables import (
     CacheRow,
+    CheckpointRow,
     KeyMatrixRow,
     ProbeRow,
     ProblemRow,
@@ -149,9 +150,9 @@ class DatabaseReceiver:
             for run_id in work.merged:
                 work.changes[run_id].run.is_pushed = self._is_pushed
             _store_weights(connection, list(readings))
-            _store_samples(connection, list(readings))
             _store_small_files(connection, list(readings))
             work.receipt.outcomes = work.changes.save(transaction)
+            _store_samples(connection, list(readings))
             write_points(connection, work.points)
             kept = {i: r for i, r in work.merged.items() if not work.changes[i].run.forgotten}
             rows.put(connection, [CacheRow(run_id=i, cache=r.cache) for i, r in kept.items()])
@@ -290,6 +291,9 @@ def _store_samples(connection: sa.Connection, readings: list[Reading]) -> None:
         if (decoded := samples.decode(read[digest])) is not None
     ]
     rows.insert(connection, found)
+    # A run that an earlier release read gets its samples with no change to its own rows.
+    sampled = sa.select(CheckpointRow.run_id).where(rows.among(CheckpointRow.weights, fresh))
+    stages.redo(connection, RunRow.run_id.in_(sampled))
 
 
 def _store_small_files(connection: sa.Connection, readings: list[Reading]) -> None:

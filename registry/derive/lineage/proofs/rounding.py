@@ -1,6 +1,7 @@
 """Rounds values as a cast or a quantiser does, and tests whether one model is another rounded."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -65,12 +66,14 @@ def rounded(values: Values, dtype: str | None) -> Values:
     return np.rint(values / gaps) * gaps
 
 
+@lru_cache(64)
 def narrowest_type(model: Samples) -> str:
     """Return the narrowest float type that holds all the values of a model's matrices."""
     values = model.values[model.layout.is_matrix]
     return next((half for half in HALVES if (rounded(values, half) == values).all()), "float32")
 
 
+@lru_cache(64)
 def rounding_error(model: Samples) -> Values:
     """Return the most by which saving a model can have moved each of its values."""
     values, layout = model.values, model.layout

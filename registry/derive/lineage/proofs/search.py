@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from registry.derive.lineage.proofs import folds, mixes, rounding
 from registry.derive.lineage.proofs.rounding import DETOURS, Detour
 from registry.derive.lineage.relatives import Family, Member, Relatives, Table
-from registry.formats.models.samples import Layout, Samples, Values, excerpt
+from registry.formats.models.samples import Layout, Samples, Values, excerpts
 
 #: This many of the likeliest pairs of a base and an adapter are tested.
 _MOST_PAIRS = 12
@@ -44,6 +45,7 @@ class FamilySearch:
 
     def __init__(self, family: Family, relatives: Relatives) -> None:
         self.family = family
+        self._members = list(family.members.values())
         self._relatives = relatives
         self._excerpts: dict[Layout, Values] = {}
         self._converted: dict[tuple[Layout, Detour | None], Values] = {}
@@ -60,20 +62,29 @@ class FamilySearch:
 
     def _converting(self, child: Samples, detour: Detour | None) -> list[Member]:
         """Find the members that convert to the child. A few tensors rule out nearly all."""
-        members, few = list(self.family.members.values()), excerpt(child.layout)
-        if few not in self._excerpts:
-            values = np.array([member.samples.like(few) for member in members])
-            self._excerpts[few] = values.reshape(-1, few.size)
-        if (few, detour) not in self._converted:
-            values = detour.apply(self._excerpts[few], few) if detour else self._excerpts[few]
-            self._converted[few, detour] = rounding.converted(values, few)
-        is_missed = rounding.misses(child.like(few), self._converted[few, detour], few)
+        members, rows = self._members, np.arange(len(self._members))
+        for few in excerpts(child.layout):
+            rows = self._fitting(rows, child, few, detour)
         return [
             members[at]
-            for at in np.flatnonzero(~is_missed.any(axis=1))
+            for at in rows
             if (child.layout.architecture is not None or not members[at].is_gguf)
             and rounding.is_conversion(child, members[at].samples.like(child.layout), detour)
         ]
+
+    def _fitting(
+        self, rows: NDArray[np.intp], child: Samples, few: Layout, detour: Detour | None
+    ) -> NDArray[np.intp]:
+        """Keep those of some members, by position, that convert to the child's values in `few`."""
+        if not (few.size and len(rows)):
+            return rows
+        if few not in self._excerpts:
+            self._excerpts[few] = np.array([member.samples.like(few) for member in self._members])
+        if (few, detour) not in self._converted:
+            values = detour.apply(self._excerpts[few], few) if detour else self._excerpts[few]
+            self._converted[few, detour] = rounding.converted(values, few)
+        is_missed = rounding.misses(child.like(few), self._converted[few, detour][rows], few)
+        return rows[~is_missed.any(axis=1)]
 
     def folds(self, child: Member) -> list[Fold]:
         """Find the pairs of a base and an adapter that give the child."""
@@ -83,18 +94,34 @@ class FamilySearch:
         adapters, values = self._adapters_for(child, table), table.row(child)
         if not adapters.readings:
             return []
-        along = adapters.directions @ values - adapters.products
-        left = table.distances(values)[:, None] - along**2
-        is_base = [member is not child and not member.is_gguf for member in table.members]
-        left[(along <= 0) | ~np.array(is_base)[:, None]] = np.inf
-        best = np.argpartition(left, min(_MOST_PAIRS, left.size) - 1, axis=None)[:_MOST_PAIRS]
+        distances = table.distances(values)
+        rows = self._possible_bases(child, table, distances)
+        along = adapters.directions @ values - adapters.products[rows]
+        left = distances[rows, None] - along**2
+        # Quantising adds so much noise that an update need not stand out in a few hundred values.
+        by_chance = 0 if rounding.is_quantised(child.samples.layout) else 9 * left / len(values)
+        pairs = np.argwhere((along > 0) & (along**2 > by_chance))
         found = []
-        for row, column in zip(*np.unravel_index(np.sort(best), left.shape), strict=True):
-            base, (adapter, reading) = table.members[row], adapters.readings[column]
-            if left[row, column] < np.inf:
-                if scale := folds.fold_scale(child.samples, base.samples, adapter.samples, reading):
-                    found.append(Fold(base, adapter, scale))
+        for row, column in pairs[np.argsort(left[*pairs.T], kind="stable")[:_MOST_PAIRS]]:
+            base, (adapter, reading) = table.members[rows[row]], adapters.readings[column]
+            if scale := folds.fold_scale(child.samples, base.samples, adapter.samples, reading):
+                found.append(Fold(base, adapter, scale))
         return found
+
+    def _possible_bases(self, child: Member, table: Table, distances: Values) -> list[int]:
+        """Return the rows of the nearest members, and of those with the child's norms and biases.
+
+        Most adapters leave those alone.
+        """
+        everyone, (vector, _) = np.arange(len(self._members)), excerpts(child.samples.layout)
+        alike = {
+            self._members[at]
+            for detour in (None, *(each for each in DETOURS if each.has_vectors))
+            for at in self._fitting(everyone, child.samples, vector, detour)
+        }
+        alike |= {table.members[row] for row in np.argsort(distances)[:_MOST_PAIRS]}
+        alike -= {child}
+        return [row for row, each in enumerate(table.members) if each in alike and not each.is_gguf]
 
     def _adapters_for(self, child: Member, table: Table) -> _Adapters:
         """Line up the adapters that fit a model with the columns of its table."""
