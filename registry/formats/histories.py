@@ -66,6 +66,9 @@ def _lists(root: Any) -> dict[str, list[Any]]:
         check_values(len(names) * len(root))
         return {name: [row.get(name) for row in root] for name in names}
     top, found = fields(root) or {}, {}
+    for rows in map(top.get, ("history", "epochs", "metrics")):
+        if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+            return _lists(rows)
     sections = [(prefix, fields(top.get(key)) or {}) for key, prefix in _SECTIONS.items()]
     if isinstance(root, Instance) and root.entries is None:
         # An object's arrays are its state. Keras's `History` keeps its curves apart.

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from registry.plugins import configs, layout
-from registry.plugins.configs import stated_provenance
+from registry.plugins.configs import SETTINGS_KEYS, stated_provenance
 from registry.plugins.fields import mapping
 from registry.plugins.file_steps import are_epochs, save_number, steps_of
 from registry.plugins.files import RunFiles
@@ -26,10 +26,6 @@ from registry.plugins.tables import add_tables
 #: Where SpeechBrain keeps the scores of the checkpoint in a folder.
 _SAVED_SCORES = "CKPT.yaml"
 _OF_A_FOLD = re.compile(r"(fold|seed|trial|run)_\d+/")
-_SETTINGS_KEYS = (
-    *("args", "config", "cfg", "hparams", "hyper_parameters", "hyperparameters", "opt"),
-    *("options", "train_args", "settings"),
-)
 
 
 def launches_from_logs(files: RunFiles) -> list[Launch]:
@@ -138,7 +134,7 @@ def _reached_its_end(
 
 def _saved_settings(saves: list[Save]) -> dict[str, Any]:
     """Return the settings stored inside the latest checkpoint that has any."""
-    held = (mapping(save.values.get(key)) for save in reversed(saves) for key in _SETTINGS_KEYS)
+    held = (mapping(save.values.get(key)) for save in reversed(saves) for key in SETTINGS_KEYS)
     return next(filter(None, held), {})
 
 

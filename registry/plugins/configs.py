@@ -20,6 +20,11 @@ from registry.plugins.files import RunFiles
 from registry.plugins.manifests import parse_manifest
 from registry.plugins.records import Provenance, Reference
 
+#: The keys under which a checkpoint or a history file holds its settings.
+SETTINGS_KEYS = (
+    *("args", "config", "cfg", "hparams", "hyper_parameters", "hyperparameters", "opt"),
+    *("options", "train_args", "settings"),
+)
 _HYDRA = ".hydra/config.yaml"
 _YAML = (".yaml", ".yml")
 #: `checkpoint` or `model_path` alone are as often where the run saves.
@@ -113,13 +118,19 @@ def find_configs(files: RunFiles, others: Collection[str] = ()) -> dict[str, dic
 
 
 def parse_if_settings(data: bytes) -> dict[str, Any] | None:
-    """Parse a JSON file of any name, if it has several of the settings that most trainings have."""
+    """Parse a JSON file of any name, if it has several of the settings that most trainings have.
+
+    They may be in a section such as `config`, beside a history or results.
+    """
     try:
-        settings = parse_json_config(data)
+        document = parse_json_config(data)
     except FormatError:
         return None
-    usual = (key for key, value in settings.items() if not isinstance(value, list | dict))
-    return settings if sum(bool(_USUAL_SETTING.search(key)) for key in usual) > 2 else None
+    for settings in (document, *(mapping(document.get(key)) for key in SETTINGS_KEYS)):
+        usual = (key for key, value in settings.items() if not isinstance(value, list | dict))
+        if sum(bool(_USUAL_SETTING.search(key)) for key in usual) > 2:
+            return settings
+    return None
 
 
 def probe_training_settings(stream: BinaryIO) -> str | None:

@@ -118,8 +118,8 @@ def _probe_table(stream: BinaryIO) -> str | None:
     reader = TableReader(io.BytesIO(data), len(data), None)
     try:
         chunk = reader.read(None) if reader.may_be_log() else None
-    except FormatError:
-        return None
+    except FormatError:  # if it is surely a log, reading it will report the fault
+        return TABLE if reader.names_steps() and "loss" in text.partition("\n")[0] else None
     if chunk is None or not _are_of_training(chunk.bookmark["keys"], chunk.curves):
         return None
     if chunk.bookmark["piece"]["progress"]["damaged"] > chunk.bookmark["rows"]:

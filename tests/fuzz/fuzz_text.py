@@ -65,8 +65,24 @@ Epoch [1/2] step 5/10 Train Loss: 1e-1, Acc: 9/10 (90.0%) dice: [0.1, nan]
 [2, 10] loss: 0.5 step:2K
 KeyError: 1
 """
+FRACTIONS = b"""\
+ 5%|#  | 5/20 [00:01<00:01, 2.0it/s]{'loss': 0.5, 'epoch': 0.25}
+{'eval_loss': '0.5', 'epoch': '1'}
+ 9%|#  | 20/20 [00:01<00:01, 2.0it/s]
+"""
+BOXES = b"""\
+Fold 1/2
+| train/ |  |
+| loss | 0.5 |
+| step | 8 |
+Test: [1/9] loss: 0.5 (0.25)
+Fold 2 step 9 loss 0.1
+ (AP) @[ IoU=0.50 | area= all | maxDets=100 ] = 0.5
+"""
 CASES = [
     (read_printed, PRINTED),
+    (read_printed, FRACTIONS),
+    (read_printed, BOXES),
     (parse_text_config, b"[a.b]\nx = [1, 2]\ny: {'k': -1}\n"),
     (parse_text_config, b"a:\n  b: 1\n  c:\n  - 2\n{'k': 1, 'l': P('x')}\n"),
     (read_json, b'title\n{"a": [1, NaN, "x\\n", {"b": None,}], /* c */ "d": 1e3}'),

@@ -232,3 +232,18 @@ def test_a_wrappers_arguments_add_to_the_trainers_settings(lite, tmp_path):
     write(tmp_path / "run/args.json", {"output_dir": "run", "lora_rank": 8})
     lite.ingest(tmp_path / "run")
     assert rows(lite, "SELECT key FROM params ORDER BY key") == [("lora_rank",), ("output_dir",)]
+
+
+def test_a_history_may_be_rows_beside_its_settings(lite, tmp_path):
+    history = [{"epoch": n, "val_loss": 1 / n} for n in (1, 2)]
+    config = {"epochs": 2, "batch_size": 8, "lr": 0.5}
+    write(tmp_path / "history.json", {"config": config, "history": history})
+    lite.ingest(tmp_path)
+    assert rows(lite, "SELECT step, value FROM metrics ORDER BY step") == [(1, 1), (2, 0.5)]
+    assert rows(lite, "SELECT value FROM params WHERE key = 'lr'") == [("0.5",)]
+
+
+def test_a_lone_table_with_a_bad_cell_says_which(lite, tmp_path):
+    write(tmp_path / "log.csv", "epoch,val_loss,acc\n1,about 0.9,0.5\n2,0.7,0.6\n3,0.6,0.7\n")
+    lite.ingest(tmp_path)
+    assert "line 2: 'about 0.9' is not a number" in problems(lite)["log.csv"]

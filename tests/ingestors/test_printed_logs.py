@@ -154,7 +154,8 @@ SHAPES = {
     ),
     "boxes with one value a line": (
         "".join(
-            f"--------\n| rollout/ |   |\n|    ep_rew_mean | {n}.5 |\n| time/ |   |\n"
+            f"--------\n| rollout/ |   |\n|    ep_rew_mean | {n}.5 |\n| algo | PPO |\n"
+            "| time/ |   |\n"
             f"|    iterations | {n} |\n|    total_timesteps | {64 * n} |\n--------\n"
             for n in (1, 2)
         ),
@@ -241,6 +242,21 @@ SHAPES = {
             "train_loss": [(5, 0.1), (10, 0.2)],
             "val_top1": [(5, 1.5), (10, 2.5)],
             "epoch": [(5, 1), (5, 1), (10, 2), (10, 2)],
+        },
+    ),
+    "a second counter below the metrics": (
+        "".join(
+            f"Learning iteration {n}/9\nMean reward: {n}.5\nTotal timesteps: {n}000\n"
+            for n in (1, 2, 3)
+        ),
+        {"Mean_reward": [(1, 1.5), (2, 2.5), (3, 3.5)]},
+    ),
+    "names of two words without a sign": (
+        "".join(f"Iter {n}: loss 0.{n}, Learning Rate 0.5 | valid rse {n}.5\n" for n in (1, 2)),
+        {
+            "loss": [(1, 0.1), (2, 0.2)],
+            "Learning_Rate": [(1, 0.5), (2, 0.5)],
+            "valid_rse": [(1, 1.5), (2, 2.5)],
         },
     ),
     "a source line's number": (
@@ -331,6 +347,7 @@ def test_printed_settings(text, expected):
         ("config.ini", "# a remark\n[train]\nlr = 0.5  # checked\nname = a b\n"),
         ("config.toml", "[train]\ndims = [\n  1,\n]\nlr = 0.5\n"),
         ("args.txt", "{'train': {'lr': 0.5}, 'seed': 1}"),
+        ("all.json", '{"args": {"train": {"lr": 0.5}, "batch_size": 1, "epochs": 9, "lr": 1}}'),
         ("debug.json", '{"train": {"lr": 0.5}, "batch_size": 1, "epochs": 9, "optimizer": "sgd"}'),
     ],
 )

@@ -38,7 +38,7 @@ _METRIC = re.compile(r"(?:loss|acc|accuracy|reward|rew_mean|return)\W{1,30}\d+\.
 #: A header with a metric of a split, such as `val_loss`, and two rows of numbers below it.
 _METRIC_TABLE = re.compile(
     r"(?:train|val|test)[a-z]{0,7}[ _/](?:loss|acc|auc|f1|r?mse|mae|r2)[^\n]{0,500}\n"
-    r"(?:[-=+|: \r]{1,500}\n)?(?:[^\n]{0,500}?\d\.\d[^\n]{0,500}+\n){2}"
+    r"(?:[-=+|: \r]{1,500}\n)?(?:(?>[^\n]{0,500}?\d\.\d)[^\n]{0,500}+\n){2}"
 )
 #: What `probe_training` finds: a log that begins with a training's first steps, or with later ones.
 START, RESUME = "start", "resume"

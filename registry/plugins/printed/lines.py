@@ -48,7 +48,7 @@ _NO_METRIC = re.compile(
 _MENTION = re.compile(r"(?i)load|sav(e|ing)|best|resum|restor|checkpoint|stop|warm|improv|reduc")
 _OUT_OF = re.compile(r"[KkM]? *(/|of|out of) *")
 _NEXT_IN_LIST = re.compile(rf"\)?,? *(?:{_WRAPPER})?")
-_PERCENT_OF_COUNT = re.compile(r" */ *\d+ *\( *([\d.]+)%")
+_PERCENT_OF_COUNT = re.compile(r" */ *\d+ *\( *(\d+(?:\.\d+)?)%")
 #: Counts without names at the start of a line: `[3, 200]`, `[3/9][200/391]` and `[200]`.
 _BARE_COUNTS = re.compile(
     r" *\[(?:(?P<epoch>\d+)(?:, +|/(?P<epochs>\d+)\] ?\[ *))?(?P<step>\d+)(?:/(?P<steps>\d+))?\]\s"
@@ -64,9 +64,9 @@ _COCO = re.compile(
 )
 _COCO_HEADING = re.compile(r"(?:IoU metric: |Evaluate annotation type \*)(\w+)")
 #: A line of a box that has one value in each line, or the title of a section such as `train/`.
-_BOX_LINE = re.compile(r" ?\| +(?P<name>[a-zA-Z][\w/ .-]*?) +\| +(?P<value>\S*) *\| *")
+_BOX_LINE = re.compile(r" ?\| +(?P<name>[a-zA-Z][\w/ .-]{0,80}?) ++\| +(?P<value>\S*) *\| *")
 _AVERAGE = re.compile(rf"%? ?\( *({_NUMBER.pattern})%?\)")
-_FOLD = re.compile(r"(?i)(?<![\w-])fold[ _:=#\[]{0,3}(\d{1,3})(?![\d.]\d)( ?(/|of) ?\d+)?")
+_FOLD = re.compile(r"(?i)(?<![\w/\\-])fold[ _:=#\[]{0,3}(\d{1,3})(?![\d.]\d)( ?(/|of) ?\d+)?")
 _COLUMN = re.compile(r"[^\W\d][\w@/.%()-]*")
 #: The label of the row that sums up a table with a row for each class.
 _ALL_CLASSES = re.compile(r"(?i)all|total|overall|mean|avg|average|train|val|valid|test")
@@ -74,6 +74,8 @@ _SPLIT = re.compile(
     r"(?i)(?<![a-z])(train(?:ing)?|val(?:id(?:ation|ating)?)?|eval(?:uat(?:ion|ing))?|test(?:ing)?"
     r"|dev)(?![a-z])"
 )
+#: One word, or a split and one word, or the learning rate.
+_SHORT_NAME = re.compile(rf"{_SPLIT.pattern} \S+|\S*|learning rate")
 _REST_OF_NAME = re.compile(r"_[a-z]+(?= \|)")
 #: These hold for a whole line, wherever they stand in it.
 _SPLIT_TAG = re.compile(
@@ -83,7 +85,7 @@ _SPLIT_AFTER = re.compile(rf" ?%? ?\({_SPLIT.pattern.removeprefix('(?i)')}\)", r
 #: Words that may stand before a counter's name.
 _LEAD = (
     r"((train(ing)?|val(id(ation)?)?|eval|test|start(ing)?|begin|end_of|finished|current|running"
-    r"|info)_)*"
+    r"|learning|info)_)*"
 )
 _EPOCH = re.compile(
     rf"{_LEAD}(?P<word>epoch|epch|ep|episode|round|generation)(_(no|num|idx|train|val|test))?"
@@ -195,7 +197,8 @@ def _fixed_template(line: str) -> Template | None:
         return Template(metrics={name: slice(*coco.span("value"))}, shows_progress=True)
     if heading := _COCO_HEADING.search(line):
         return Template(split=f"val_{heading[1]}", is_heading=True)
-    if (box := _BOX_LINE.fullmatch(line)) and not box["value"][:1].isalpha():
+    box = _BOX_LINE.fullmatch(line)
+    if box and (_NUMBER.match(box["value"]) or not _table_header(line)):
         return Template(cell=Value(box["name"], slice(*box.span("value"))))
     return Template() if _NO_DATA.search(line) else None
 
@@ -322,7 +325,7 @@ def _labelled_numbers(found: Template, line: str) -> list[Value]:
             values.append(Value(name, at))
         elif values and _SPLIT_AFTER.match(line, end):  # as in `0.9 (train) 0.8 (val)`
             values.append(Value(values[-1].name, at))
-        elif label and " " not in name and not is_whole:
+        elif label and _SHORT_NAME.fullmatch(name) and not is_whole:
             unsure.append(Value(name, at))
     # Beside a counter, `kl 0.3` is a metric too.
     return (

@@ -74,7 +74,7 @@ def read_chunk(
     failure = printed_failure("\n".join(scanner.tail))
     # What the last lines mean may depend on the next ones.
     is_pending = scanner.running_at or scanner.box or scanner.is_opening or results or failure
-    is_open = ends_with_line and not (is_pending or has_fractions or scanner.folds)
+    is_open = ends_with_line and not (is_pending or has_fractions or len(scanner.folds) > 1)
     facts = Facts(
         size=size,
         can_go_on=is_open and axis.is_settled and not axis.ahead and size >= _SHORT_BYTES,
@@ -170,13 +170,14 @@ def curve_names(scanner: Scanner) -> dict[SeriesKey, str]:
     rows = scanner.rows
     epochs, steps = _column(rows.epoch), _column(rows.step)
     epoch_count = len(np.unique(epochs[np.diff(epochs, prepend=UNKNOWN) != 0]))
+    rounds = epoch_count or np.count_nonzero(np.diff(steps, prepend=UNKNOWN))
     kept, is_training = [], bool(scanner.pattern)
     for key, series in scanner.series.items():
         own, values = _column(series.rows), _column(series.values)
         moves = int(np.count_nonzero(np.diff(epochs[own]) | np.diff(steps[own])))
         # Several values at one place, such as one for each class, are no single curve.
         repeats = scanner.beginnings < len(own) <= 1.5 * (moves + 1) and moves > 0
-        is_regular = direction_of(key.name) or (epoch_count > 4 and 2 * len(own) > epoch_count)
+        is_regular = direction_of(key.name) or (rounds > 4 and 2 * len(own) > rounds)
         if key.counter or (repeats and is_regular and (values != values[0]).any()):
             kept.append(key)
             is_training = is_training or (moves > 0 and _shows_training(key, scanner))

@@ -46,6 +46,7 @@ class Position:
     #: The epoch in which the last step was printed.
     stepped_epoch: int = UNKNOWN
     epoch_name: str = "epoch"
+    fold: int = UNKNOWN
     split: str | None = None
     columns: list[str] | None = None
     rows: int = 0
@@ -184,8 +185,8 @@ class Scanner:
             self._close_box()
         if template.bar or template.has_fraction:
             self._note_bar(line, template)
-        if template.fold:
-            self.folds[len(self.rows.step)] = int(line[template.fold])
+        if template.fold and (fold := int(line[template.fold])) != self.position.fold:
+            self.position.fold = self.folds[len(self.rows.step)] = fold
         position, epoch, step = self.position, template.epoch, template.step
         before = position.epoch, position.step
         if epoch:
@@ -271,11 +272,16 @@ class Scanner:
             self._rows_without_bar = []
 
     def _is_other_pass(self, template: Template, total: int) -> bool:
-        """Return whether a count with another total than training's is that of an evaluation."""
+        """Return whether a count with another total than training's counts something else.
+
+        That is an evaluation, or a `Total timesteps: 900` below an `Iteration 3/10`.
+        """
         position = self.position
+        if total == UNKNOWN:
+            return not template.metrics and template.step is not None and template.step.rank == 0
         is_within_epoch = position.epoch == position.stepped_epoch and total < position.step_total
         is_named = is_evaluation(template.split or "")
-        return UNKNOWN not in (total, position.epoch) and (is_named or is_within_epoch)
+        return position.epoch != UNKNOWN and (is_named or is_within_epoch)
 
     def _keep(self, line: str) -> None:
         """Keep a line until training goes on."""
