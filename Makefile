@@ -23,8 +23,8 @@ test: dev
 test-slow: dev
 	$(PYTEST) -m 'slow and not engines'
 
-# Reads the exports with Spark, which needs Java 17, and with DuckDB 1.0.
-test-engines: dev
+# Reads the exports with Spark, which needs Java 17, and with DuckDB 1.0. Wraps real trainings.
+test-engines: dev | .venv-torch
 	$(BIN)/python $(PIP) --group engines
 	$(BIN)/python $(PIP) --upgrade --no-warn-conflicts --target .tools/duckdb-1.0 duckdb==1.0.0
 	$(BIN)/pytest -q -m engines
@@ -63,6 +63,6 @@ fuzz: dev
 	$(BIN)/python $(PIP) --editable '.[dev]'
 	touch $@
 
-.venv-bench .venv-bench-mlmd: .venv-%:
+.venv-bench .venv-bench-mlmd .venv-torch: .venv-%:
 	$(PYTHON) -m venv $@
 	$@/bin/python $(PIP) 'pip>=25.1' && $@/bin/python $(PIP) --group $* || { rm -rf $@; exit 1; }

@@ -21,6 +21,7 @@ from benchmarks import (
     serving,
     steady,
     viewing,
+    wrapping,
 )
 
 ALL = {
@@ -43,6 +44,7 @@ ALL = {
     "steady": steady.simulations,
     "push": backend.push,
     "vault": backend.vault,
+    "run": wrapping.overhead,
     "release": release.side_by_side,
 }
 

@@ -203,7 +203,7 @@ def create_inputs_and_result_files() -> None:
         sa.Column("result_file", TEXT, primary_key=True),
         *(sa.Column(n, TEXT, nullable=False) for n in ("location", "host", "digest", "document")),
         sa.Column("on_disk", sa.Boolean(), nullable=False),
-        sa.Column("content", TEXT),
+        *(sa.Column(name, TEXT) for name in ("content", "unread_as")),
     )
     run(f"""CREATE VIEW run_inputs AS
         SELECT {RUN}, x.location, x.kind, c.checkpoint_id, x.size, x.sha256

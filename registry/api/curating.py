@@ -23,11 +23,17 @@ from registry.curation.forgetting import forget_run, unforget_run
 from registry.curation.labels import add_note, add_tags, delete_note, remove_tags
 from registry.curation.links import reject_parent, set_parent, undo_links
 from registry.curation.scoring import record_direction, record_score, record_scores
-from registry.errors import AmbiguousError, NotFoundError, NotKeptError, VaultError
+from registry.errors import (
+    AmbiguousError,
+    InvalidInputError,
+    NotFoundError,
+    NotKeptError,
+    VaultError,
+)
 from registry.query.annotations import list_alias_events, list_aliases, list_notes, list_tags
 from registry.query.benchmarks import list_benchmarks
 from registry.query.evaluations import list_evaluations, rank_checkpoints
-from registry.query.refs import Ref
+from registry.query.refs import Ref, ref_text
 from registry.results import Rows
 
 _TARGET_NOT_KEPT = "Its target is not kept."
@@ -56,16 +62,24 @@ class CurationMethods(VaultMethods):
     protections = reads(in_snapshot(list_protections))
     unprotect = writes(in_transaction(remove_rule))
 
-    def score_from(self, file: Location, *, lower_is_better: bool | None = None) -> int:
-        """Record the results in a CSV or JSON Lines file, as `score_many` does.
+    def score_from(
+        self, file: Location, *, lower_is_better: bool | None = None, ref: Ref | None = None
+    ) -> int:
+        """Record the results in a CSV, JSON Lines or lm-eval file, as `score_many` does.
 
         Each row has a benchmark, a value, and a ref or a sha256. `lower_is_better` is for the rows
-        without a direction. Raises `SourceError` if the file cannot be opened, and `FormatError` if
-        it cannot be parsed.
+        without a direction. `ref` is the checkpoint of an lm-eval file, in place of the model that
+        it names. Raises `SourceError` if the file cannot be opened, and `FormatError` if it cannot
+        be parsed.
         """
         from registry.api import local_files
 
-        return self.score_many(local_files.read_scores(os.fspath(file), lower_is_better))
+        scores = local_files.read_scores(os.fspath(file), lower_is_better)
+        if ref is not None:
+            if any(score.model is None for score in scores):
+                raise InvalidInputError("The file's rows name their checkpoints. Give no REF.")
+            scores = [replace(score, ref=ref_text(ref)) for score in scores]
+        return self.score_many(scores)
 
     @reads
     def benchmarks(self) -> Rows[results.Benchmark]:

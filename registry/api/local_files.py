@@ -1,5 +1,6 @@
 """Reads the files that a caller names: models to identify, configs and benchmark results."""
 
+import io
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from registry.base import limits, locations
+from registry.base import caller, limits, locations
 from registry.base.masking import masked
 from registry.base.opening import open_file
 from registry.curves.metrics import metric_key
@@ -15,8 +16,10 @@ from registry.errors import FormatError, SourceError
 from registry.formats.models import read_model
 from registry.formats.tables import read_csv, read_json_lines
 from registry.formats.text import decode, excerpt
+from registry.ingest.reading.result_files import is_on_disk
 from registry.ingest.storing.merge.metadata import flatten
 from registry.ingestors import catalog
+from registry.plugins import lm_eval
 from registry.plugins.configs import parse_json_config, parse_yaml_config
 from registry.plugins.fields import real
 from registry.plugins.files import sha256_of
@@ -90,7 +93,34 @@ def read_scores(path: str, lower_is_better: bool | None) -> list[Score]:
     """Read benchmark results from a file or a pipe. `lower_is_better` is the default."""
     with _location_of(path) as location:
         data = Path(locations.on_disk(location)).read_bytes()
-        return parse_scores(data, locations.leaf(location), lower_is_better)
+        scores = _harness_scores(data, location, lower_is_better)
+        return scores or parse_scores(data, locations.leaf(location), lower_is_better)
+
+
+def _harness_scores(data: bytes, location: str, default: bool | None) -> list[Score]:
+    """Return the results in a file of lm-evaluation-harness, and none for any other file.
+
+    Its model is looked for from the file's folder, and then from the working folder.
+    """
+    verdict = lm_eval.probe_results(io.BytesIO(data))
+    if verdict is None:
+        return []
+    if not verdict.startswith("{"):
+        raise FormatError(verdict)
+    results, name = lm_eval.Results.from_json(verdict), locations.leaf(location)
+    near = [locations.stored(locations.resolved(at)) for at in (locations.on_disk(location), name)]
+    results.is_exact |= any(is_on_disk(results.model, file) for file in near)
+    return [
+        Score(
+            benchmark=each.benchmark,
+            value=each.value,
+            standard_error=each.standard_error,
+            lower_is_better=default if each.direction is None else each.direction == "min",
+            model=results.named_model(near, caller.host_name()),
+            origin=name,
+        )
+        for each in results.measurements
+    ]
 
 
 def parse_scores(data: bytes, name: str, lower_is_better: bool | None = None) -> list[Score]:
@@ -132,6 +162,7 @@ def _parse_score_row(row: dict[str, Any], name: str, number: int, default: bool 
         hash=digest,
         lower_is_better=default if way is None else str(way).lower() in _LOWER_IS_BETTER,
         origin=f"{name}, row {number}",
+        standard_error=real(cells.get("standard_error")),
     )
 
 

@@ -34,6 +34,9 @@ def cli(context: click.Context, db: str | None) -> None:
     RUN@best, RUN@steady, RUN@best:BENCHMARK, RUN@latest, RUN@final, an alias, or a path.
     """
     context.obj = db
+    # numpy would start threads that nothing here uses. A training must not inherit the limit.
+    if context.invoked_subcommand != "run":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 for _module in (ingest, browse, lineage, analyze, curate, deploy, admin):
@@ -43,9 +46,7 @@ for _module in (ingest, browse, lineage, analyze, curate, deploy, admin):
 
 def main() -> None:
     """Run the command line, and turn each expected error into a message and an exit status."""
-    # Both shorten start-up: numpy would start threads that nothing here uses, and the collector
-    # would walk the freshly imported modules again and again.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The collector would walk the freshly imported modules again and again.
     gc.set_threshold(100_000, 10, 10)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -110,7 +110,8 @@ def forget(ref: str, yes: bool, undo: bool) -> None:
     "--from",
     "file",
     metavar="FILE",
-    help="CSV or JSON Lines with benchmark, value, and ref or sha256. All rows or none.",
+    help="Results of lm-eval, or CSV or JSON Lines with benchmark, value, and ref or sha256. "
+    "All or none are recorded.",
 )
 @click.option("--benchmark", "directed", metavar="NAME", help="Only correct this one's direction.")
 @format_option
@@ -126,7 +127,7 @@ def score(
     """Record a checkpoint's result on a benchmark. Without a VALUE, show its results so far."""
     if unknown := [each for each in (ref, benchmark) if each and each.startswith("--")]:
         raise click.NoSuchOption(unknown[0])
-    if [ref, file, directed].count(None) != 2:
+    if [ref if file is None else None, file, directed].count(None) != 2 or (file and benchmark):
         raise click.UsageError("Give REF BENCHMARK VALUE, or --from FILE, or --benchmark NAME.")
     if directed is not None and lower_is_better is None:
         raise click.UsageError("--benchmark needs --lower-is-better or --higher-is-better.")
@@ -136,14 +137,14 @@ def score(
         show_row(known, form)
     elif file is not None:
         path = "/dev/stdin" if file == "-" else file
-        count = registry.score_from(path, lower_is_better=lower_is_better)
+        count = registry.score_from(path, lower_is_better=lower_is_better, ref=ref)
         remark(f"Recorded {counted(count, 'result')}.")
     elif ref is not None and benchmark is not None and value is not None:
         new = registry.score(ref, benchmark, value, lower_is_better=lower_is_better)
         show_row(new, form, "ref benchmark value direction actor")
     elif ref is not None:
         found = registry.evaluations(ref, benchmark, history=True)
-        names = "ref benchmark value direction actor source created_at replaced_at"
+        names = "ref benchmark value standard_error direction actor source created_at replaced_at"
         show_rows(found, form, names, empty=f"{ref} has no results.")
 
 
@@ -166,7 +167,7 @@ def leaderboard(benchmark: str | None, form: str, **options: Any) -> None:
     if options["missing"]:
         show_rows(found, form, "ref weights_digest", empty="None is left to evaluate.")
     else:
-        names = "ref value direction actor source created_at"
+        names = "ref value standard_error direction actor source created_at"
         show_rows(found, form, names, always=["is_available"], empty="No checkpoints match.")
 
 

@@ -1,4 +1,4 @@
-"""`registry ingest` and `registry explain`."""
+"""`registry ingest`, `registry explain` and `registry run`."""
 
 import time
 from collections import defaultdict
@@ -207,4 +207,23 @@ def explain(path: str, form: str) -> None:
         remark("There is no file to read.")
 
 
-COMMANDS = [ingest, explain]
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="FOLDER",
+    help="Write a manifest here too, as for a trainer that is not in Python. Can be repeated.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run(command: tuple[str, ...], outputs: tuple[str, ...]) -> None:
+    """Run a training, and leave a manifest of what it read and how it ended.
+
+    Its output, signals and exit status pass through. No database is needed.
+    """
+    from registry.wrapper import process
+
+    process.run(command, outputs)
+
+
+COMMANDS = [ingest, explain, run]

@@ -27,6 +27,8 @@ _IS_BORROWED = {
     "final_score": "is_final_score_borrowed",
 }
 _MOST_CHECKPOINTS = 20
+#: With more libraries than this, they share a line.
+_MOST_VERSIONS = 8
 _SCORES = {*_IS_BORROWED, "steady_score"}
 
 
@@ -115,7 +117,11 @@ def show_details(found: Details) -> None:
     _show_fields(run, "run_id project location host framework status failure presence")
     _show_fields(run, "started_at ended_at")
     _show_pairs({"is_empty": run.is_empty or None, **found.provenance})
-    _show_pairs(found.versions | {f"lesson of {k}": v for k, v in found.lessons.items()})
+    _show_fields(found, "git_clean exit_status")
+    versions = found.versions
+    if len(versions) > _MOST_VERSIONS:
+        versions = {"versions": ", ".join(map(" ".join, versions.items()))}
+    _show_pairs(versions | {f"lesson of {k}": v for k, v in found.lessons.items()})
     if selected is not None:
         _show_heading("Checkpoint")
         _show_fields(selected.checkpoint, "checkpoint_id step score score_name steady_score")
@@ -165,6 +171,7 @@ def show_details(found: Details) -> None:
         found.parents,
         "behavior parent_ref parent_step kind certainty reference evidence",
     )
+    _show_section("Inputs", found.inputs, "kind ref location size")
     changes = [change for edge in found.parents for change in edge.changes]
     _show_section("Changed since the parent", changes, "key before after")
     _show_section("Children", found.children, "behavior child_ref parent_step kind certainty")
@@ -188,7 +195,11 @@ def show_details(found: Details) -> None:
         if metrics := sorted({name for behavior in found.behaviors for name in behavior.metrics}):
             _show_heading("Metrics")
             say(f"  {', '.join(metrics)}")
-    _show_section("Evaluations", found.evaluations, "ref benchmark value direction actor source")
+    _show_section(
+        "Evaluations",
+        found.evaluations,
+        "ref benchmark value standard_error direction actor source",
+    )
     _show_section("Aliases", found.aliases, "alias ref set_at actor")
     _show_section("Tags", found.tags, "text ref")
     _show_section("Notes", found.notes, "note_id created_at ref actor text")

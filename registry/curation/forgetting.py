@@ -67,7 +67,7 @@ def forget_run(transaction: Transaction, ref: Ref) -> None:
     connection.execute(CacheRow.table.delete().where(CacheRow.run_id == run.run_id))
     run.forgotten, run.stale, run.lead_behavior = True, Stale.NOTHING, ""
     run.status, run.running_until, run.failure = run.quiet_status, None, None
-    vars(run).update(dict.fromkeys(PROVENANCE))
+    vars(run).update(dict.fromkeys((*PROVENANCE, "git_clean", "exit_status")))
     erased = RunRows(run)
     erased[MarkRow], erased[SourcesRow] = stored[MarkRow], stored[SourcesRow]
     erased[BaseModelRow] = stored[BaseModelRow]  # the adapter stays on disk, and needs its base

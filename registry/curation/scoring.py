@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from registry.curves.metrics import direction_of
-from registry.derive import stages
+from registry.derive import result_files, stages
 from registry.derive.findings.finding import command
 from registry.errors import ConflictError, InvalidInputError, NotFoundError, RegistryError
 from registry.query import benchmarks, lookup
 from registry.query.evaluations import list_evaluations
 from registry.query.refs import Ref, Target, ref_text, resolve
 from registry.query.selection import example_ref
-from registry.results import Benchmark, Evaluation, Score
+from registry.results import Benchmark, Evaluation, NamedModel, Score
 from registry.store import rows, values
 from registry.store.database import Transaction
 from registry.store.facts import Facts
@@ -74,6 +74,7 @@ def _record(transaction: Transaction, scores: Sequence[Score]) -> list[Target]:
                 checkpoint_id=target.checkpoint.checkpoint_id,
                 benchmark=name,
                 value=value,
+                standard_error=values.number(score.standard_error),
                 direction=directions[key],
                 actor=transaction.actor,
                 created_at=transaction.now,
@@ -105,6 +106,8 @@ def _valid_name_and_value(facts: Facts, score: Score) -> tuple[str, float]:
 def _scored_checkpoint(facts: Facts, score: Score) -> Target:
     """Return the checkpoint that a result names by its REF, its hash or both."""
     if score.ref is None and score.hash is None:
+        if score.model is not None:
+            return _named_checkpoint(facts, score.model)
         raise InvalidInputError("A result needs the REF or the hash of its checkpoint.")
     files = [] if score.hash is None else lookup.files_with(facts.connection, score.hash)
     saved = (facts.checkpoint(file.run_id, file.checkpoint_id) for file in files)
@@ -120,6 +123,17 @@ def _scored_checkpoint(facts: Facts, score: Score) -> Target:
     if len({each.content or each.checkpoint_id for each in hashed}) > 1:
         raise InvalidInputError(f"{score.hash} fits {target.ref} and other weights too.")
     return target
+
+
+def _named_checkpoint(facts: Facts, model: NamedModel) -> Target:
+    """Return the checkpoint that a file of results names by a path."""
+    found = result_files.find_model(facts, model)
+    if not isinstance(found, str):
+        return Target(facts, found.run_id, found.behavior, found)
+    advice = "`registry score REF --from FILE` says which checkpoint it was."
+    if found == result_files.OUTDATED:
+        raise ConflictError(f"The weights at {model.path} are not those evaluated. {advice}")
+    raise NotFoundError(f"Its model, '{model.path}', is no checkpoint on record. {advice}")
 
 
 def _single_checkpoint(target: Target) -> Target:

@@ -10,6 +10,7 @@ from registry.base.traits import Traits
 from registry.curves.metrics import Direction
 from registry.plugins.cache import Source, Tensors, Weights
 from registry.plugins.folder import Entries
+from registry.plugins.lm_eval import Results
 from registry.plugins.records import Run
 from registry.results import IngestedRun
 
@@ -249,6 +250,8 @@ class Closing:
     probed: list[Probed]
     #: The target of each symbolic link.
     symlinks: dict[str, str]
+    #: What each file of results states that names its own model, by location.
+    result_files: dict[str, Results] = field(default_factory=dict)
 
 
 @dataclass

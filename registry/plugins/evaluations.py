@@ -13,7 +13,7 @@ from registry.curves.metrics import direction_of, is_running_best, metric_key
 from registry.errors import FormatError
 from registry.formats.documents import read_json
 from registry.formats.tables import read_csv, read_json_lines
-from registry.plugins import layout
+from registry.plugins import layout, lm_eval
 from registry.plugins.fields import mapping, real, whole
 from registry.plugins.files import RunFiles
 from registry.plugins.records import Checkpoint, Evaluation, Run
@@ -37,7 +37,7 @@ _CIRCUMSTANCE = re.compile(
 def parse_json_results(data: bytes) -> list[dict[str, Any]]:
     document = read_json(data)
     rows = document if isinstance(document, list) else [document]
-    return [row for row in rows if isinstance(row, dict)]
+    return [row for row in rows if isinstance(row, dict) and not lm_eval.are_results(row)]
 
 
 def parse_csv_results(data: bytes) -> list[dict[str, Any]]:
@@ -100,6 +100,8 @@ def parse_final_results(data: bytes) -> dict[str, Any] | None:
     try:
         row = mapping(read_json(data))
     except FormatError:
+        return None
+    if lm_eval.are_results(row):
         return None
     return {name: cell for name, cell in row.items() if not isinstance(cell, dict | list)} or None
 

@@ -7,9 +7,9 @@ from registry.query.poor_runs import UsualLengths
 from registry.query.refs import Target
 from registry.query.runs import describe_runs
 from registry.query.to_result import to_result
-from registry.results import Behavior, Details, Launch, Problem, Setting, Unread
-from registry.store import tables
-from registry.store.facts import StoredBehavior, by_step
+from registry.results import Behavior, Details, Input, Launch, Problem, Setting, Unread
+from registry.store import rows, tables
+from registry.store.facts import Facts, StoredBehavior, by_step
 
 
 def describe_run(target: Target) -> Details:
@@ -60,7 +60,17 @@ def describe_run(target: Target) -> Details:
         unread=tuple(Unread(p.location, p.cause) for p in skipped if p.is_unread),
         evaluations=tuple(evaluations.list_evaluations(target)),
         provenance=target.run.provenance,
+        inputs=tuple(_describe_input(facts, row) for row in facts.of(tables.InputRow, run_id)),
+        git_clean=target.run.git_clean,
+        exit_status=target.run.exit_status,
     )
+
+
+def _describe_input(facts: Facts, row: tables.InputRow) -> Input:
+    is_it = tables.CheckpointRow.checkpoint_id == row.checkpoint_id
+    if saved := rows.first(facts.connection, tables.CheckpointRow, is_it):
+        return to_result(Input, row, ref=selection.checkpoint_ref(facts, saved))
+    return to_result(Input, row, checkpoint_id=None, ref=None)
 
 
 def _describe_behavior(behavior: StoredBehavior) -> Behavior:

@@ -75,6 +75,7 @@ def _describe(
         ref=selection.checkpoint_ref(facts, saved),
         benchmark=name,
         value=result.value if result else None,
+        standard_error=result.standard_error if result else None,
         direction=direction,
         run=facts.run(saved.run_id).name,
         actor=result.actor if result else None,

@@ -67,6 +67,20 @@ class Change(Result):
     score_name: str | None = None
 
 
+class NamedModel(Result):
+    """A model as a file of results names it: by a path from an unknown working folder."""
+
+    path: str
+    #: The files from whose folders the path is looked for, in order, and the machine they are on.
+    near: tuple[str, ...]
+    host: str
+    #: All of the path must fit a run's. Otherwise the tree may have been renamed since.
+    is_exact: bool = False
+    #: Seconds since 1970. Weights that were saved later are not the model.
+    evaluated_at: float | None = None
+    parameters: int | None = None
+
+
 class Score(Result):
     """A result to record. It names its checkpoint by a REF, or by a file's or its weights' hash."""
 
@@ -78,6 +92,9 @@ class Score(Result):
     lower_is_better: bool | None = None
     #: Where it is from, such as a file's row, for error messages.
     origin: str | None = None
+    standard_error: float | None = None
+    #: Names the checkpoint where there is no `ref` or `hash`.
+    model: NamedModel | None = None
 
 
 class Evaluation(Result):
@@ -96,10 +113,11 @@ class Evaluation(Result):
     #: Its files are on disk or in the vault.
     is_available: bool
     actor: str | None
-    #: The file in the run's folder that it was read from.
+    #: The file that it was read from, relative to the run's folder.
     source: str | None
     created_at: datetime | None
     replaced_at: datetime | None
+    standard_error: float | None = None
 
 
 class Benchmark(Result):

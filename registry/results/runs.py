@@ -222,6 +222,19 @@ class Sparkline(Result):
     numbers: tuple[float, ...]
 
 
+class Input(Result):
+    """A model or data that a run under `registry run` read."""
+
+    #: "model" or "data".
+    kind: str
+    location: str
+    size: int | None
+    sha256: str | None
+    #: The checkpoint with these weights, and its REF, if it is on record.
+    checkpoint_id: int | None
+    ref: str | None
+
+
 class Details(Result):
     """All that is on record about a run. `selected` is set if the REF named a checkpoint."""
 
@@ -247,3 +260,7 @@ class Details(Result):
     provenance: dict[str, str] = field(default_factory=dict)
     unread: tuple[Unread, ...] = ()
     evaluations: tuple[Evaluation, ...] = ()
+    #: These three are known only of a run under `registry run`.
+    inputs: tuple[Input, ...] = ()
+    git_clean: bool | None = None
+    exit_status: int | None = None

@@ -7,6 +7,7 @@ from registry.derive.lineage.copies import Original, copied_parent, find_origina
 from registry.derive.lineage.declared import base_rows, declared_parents
 from registry.derive.lineage.forks import Parent
 from registry.derive.lineage.inferred import inferred_parent, parent_by_initial_weights
+from registry.derive.lineage.inputs import link_inputs, with_parent_from_inputs
 from registry.derive.lineage.paths import name_at
 from registry.store import rows, values
 from registry.store.database import Transaction
@@ -35,6 +36,7 @@ def update_edges(transaction: Transaction, run_ids: list[int]) -> None:
         bases += [
             row for child in facts.behaviors(run_id) for row in base_rows(child, searched_keys)
         ]
+        link_inputs(facts, run_id, searched_keys)
         keys += [SearchKeyRow(run_id=run_id, wanted=True, key=key) for key in searched_keys]
     for run_id, after in edges.items():
         _assign_ids(transaction, facts.of(EdgeRow, run_id), after)
@@ -121,6 +123,7 @@ def _parents(
     declared = declared_parents(child, references, searched_keys)
     if (start := parent_by_initial_weights(child, searched_keys)) is not None:
         return [start, *(parent for parent in declared if parent.behavior != start.behavior)]
+    declared = with_parent_from_inputs(child, declared, searched_keys)
     if any(parent.behavior is not None for parent in declared):
         return declared
     inferred = inferred_parent(child, searched_keys)

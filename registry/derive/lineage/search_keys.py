@@ -90,6 +90,7 @@ def _offered_keys(facts: Facts, run_id: int) -> set[str]:
         *(search_key("shapes", c.shapes) for c in saved if c.shapes),
         *(search_key("weights", c.weights) for c in saved if c.weights),
         *(search_key("file", f.sha256) for f in facts.of(tables.FileRow, run_id) if f.sha256),
+        *(search_key("weights", f.weights) for f in facts.of(tables.FileRow, run_id) if f.weights),
         *(search_key("history", entry.digest) for entry in facts.of(tables.HistoryRow, run_id)),
         *(search_key("matrix", digest) for c in saved for digest in facts.key_matrices(c)),
     }

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from registry.base import caller, locations
 from registry.base.limits import MIB
@@ -33,8 +34,10 @@ from registry.ingest.reading.plan import (
 )
 from registry.ingest.reading.probes import Probes
 from registry.ingest.reading.read import Result, Task, are_intact, check, read_in_full, read_run
+from registry.ingest.reading.result_files import find_results
 from registry.ingest.reading.workers import choose_workers, read_ahead, total_bytes
 from registry.ingestors import catalog
+from registry.plugins.lm_eval import Results
 from registry.results import IngestedRun, IngestReport, Problem, Unread
 
 #: A batch is full at any of these. The bytes are those of its runs' files: slow work is saved soon.
@@ -73,6 +76,7 @@ class _Ingest:
         #: What went wrong outside of any stored run.
         self._problems: dict[str, str] = {}
         self._read_again: list[KnownRun] = []
+        self._result_files: dict[str, Results] = {}
 
     def run(self, paths: Sequence[str]) -> IngestReport:
         """Carry out the ingest, and report what it found and changed."""
@@ -121,6 +125,7 @@ class _Ingest:
             known = ask()
         join_ties(surveys, self._probes)
         for each in surveys:
+            self._result_files |= find_results(each)
             self._add_to_report(Receipt(failures=list(each.failures.values())))
             for found in each.runs.values():
                 sign(found, each, hashing=options.hashing)
@@ -136,7 +141,8 @@ class _Ingest:
 
         def has_runs(each: Survey) -> bool:
             stored = (run.location for run in known.runs if run.presence == "present")
-            return bool(each.runs) or any(locations.is_within(at, each.root) for at in stored)
+            found = chain(self._result_files, stored)
+            return bool(each.runs) or any(locations.is_within(at, each.root) for at in found)
 
         self._report.empty_paths = [masked(each.given) for each in given if not has_runs(each)]
         if len(self._report.empty_paths) == len(given):
@@ -233,6 +239,7 @@ class _Ingest:
             left_behind=[at for at in doubtful if is_gone(at, self._surveys)],
             probed=self._probes.fresh,
             symlinks={k: v for each in self._surveys for k, v in each.symlinks.items()},
+            result_files=self._result_files,
         )
 
 

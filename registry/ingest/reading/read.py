@@ -23,6 +23,7 @@ from registry.plugins.files import DatabaseRun, RunFiles, sha256_of
 from registry.plugins.folder import Entries
 from registry.plugins.launches import as_record
 from registry.plugins.records import Behavior, Checkpoint, Run
+from registry.plugins.run_manifest import add_run_manifest
 from registry.plugins.shards import add_missing_parts
 from registry.plugins.support import add_support_files
 
@@ -114,6 +115,8 @@ def _read(task: Task) -> Reading:
         run, found = _read_parts(found, cached, read), replace(found, parts=())
     else:
         run = read(found.location, found.folder, reader.read, cached)
+    whole = RunFiles(locations.leaf(found.folder), cached, hashing=False, is_loose=found.is_loose)
+    add_run_manifest(run, whole)
     small_files, unread_files = {}, unread.left_out_of(run, cached)
     if task.hashing:
         cached.entries = task.entries | found.support

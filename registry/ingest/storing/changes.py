@@ -160,6 +160,7 @@ def _link_repeated_results(
     results = sa.select(CheckpointRow.content, EvaluationRow.table)
     results = results.join_from(EvaluationRow.table, CheckpointRow.table).where(
         EvaluationRow.source.is_not(None),
+        EvaluationRow.result_file.is_(None),
         rows.among(CheckpointRow.content, contents)
         | rows.among(EvaluationRow.run_id, {mark.run_id for mark in marks}),
     )

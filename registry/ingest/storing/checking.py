@@ -29,7 +29,11 @@ def check(arguments: Iterable[Any]) -> None:
                     _check_reading(reading)
         elif isinstance(each, Closing):
             _check_scan(each)
-            _check_locations([*each.roots, *each.whole_roots, *each.symlinks])
+            _check_locations([*each.roots, *each.whole_roots, *each.symlinks, *each.result_files])
+            for results in each.result_files.values():
+                cells = [n for m in results.measurements for n in (m.value, m.standard_error or 0)]
+                is_dated = 0 <= (results.evaluated_at or 0) < 1e11
+                _require(is_dated and np.isfinite(cells).all(), "a result is out of range")
             _check_ids([*each.rederive, *each.mistaken, *each.gone_quiet])
             _check_ids([run.run_id or 0 for run in each.vanished])
         elif isinstance(each, list):

@@ -1,8 +1,10 @@
 """Ends an ingest: marks what has vanished or gone quiet, and stores what else the scan saw."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
-from registry.derive import stages
+from registry.derive import result_files, stages
 from registry.ingest.messages import Closing, Failure, Outcome, Receipt, Summary, host_of
 from registry.results import IngestedRun
 from registry.store import rows, values
@@ -14,6 +16,7 @@ from registry.store.tables import (
     LinkRow,
     ProbeRow,
     ProblemRow,
+    ResultFileRow,
     RootRow,
     RunRow,
     Stale,
@@ -31,16 +34,18 @@ def finish(database: Database, closing: Closing) -> Summary:
     with database.read() as connection:
         problems = _problems(connection, closing)
         old_links, new_links = _symlinks(connection, closing)
+        old_files, new_files = _result_files(connection, closing)
     if closing.dry_run:
         receipt.outcomes = [("missing", run) for run in closing.vanished]
         return _summary(receipt, [row for row in problems if row.run_id])
     loose = rows.by_key([row for row in problems if row.run_id is None])
     has_news = closing.has_read or closing.vanished or closing.gone_quiet or closing.probed
-    has_other_problems = loose != rows.by_key(_problems_outside_of_runs(closing, problems))
-    if has_news or has_other_problems or old_links != new_links:
+    expected = _problems_outside_of_runs(_with_unread_results(closing, new_files), problems)
+    has_other_problems = loose != rows.by_key(expected)
+    if has_news or has_other_problems or old_links != new_links or old_files != new_files:
         with database.write(repeatable=True) as transaction:
-            _note_scan(transaction, closing)
             receipt.outcomes = _mark_runs(transaction, closing)
+            _note_scan(transaction, _store_results(transaction, closing))
             stages.redo(
                 transaction.connection, among(RunRow.run_id, closing.rederive), Stale.SCORES
             )
@@ -108,6 +113,36 @@ def _symlinks(connection: sa.Connection, closing: Closing) -> list[dict[str, Sym
     links, before = closing.symlinks, _on_this_host(before, closing)
     after = [SymlinkRow(location=at, target=links[at], host=closing.host) for at in links]
     return [rows.by_key(before), rows.by_key(after)]
+
+
+def _result_files(connection: sa.Connection, closing: Closing) -> list[dict[str, ResultFileRow]]:
+    """Return the files of results as they are stored, and as they are now.
+
+    One that is gone stays on record if its results are on a model.
+    """
+    stored = _below(connection, ResultFileRow, closing.whole_roots)
+    stored += rows.load_by(connection, ResultFileRow, "location", closing.result_files)
+    before = rows.by_key(_on_this_host(stored, closing))
+    after = {key: replace(row, on_disk=False) for key, row in before.items() if not row.unread_as}
+    for location, results in closing.result_files.items():
+        row = result_files.as_row(location, host_of(location, closing.host), results)
+        known = before.get(row.result_file, row)
+        after[row.result_file] = replace(known, document=row.document, on_disk=True)
+    return [before, after]
+
+
+def _with_unread_results(closing: Closing, files: dict[str, ResultFileRow]) -> Closing:
+    """Add to a scan's unread files those of results that are on no model."""
+    unread = {f.location: f.unread_as for f in files.values() if f.unread_as and f.on_disk}
+    return replace(closing, unread=closing.unread | unread)
+
+
+def _store_results(transaction: Transaction, closing: Closing) -> Closing:
+    """Store the scan's files of results, and put all such results on their models."""
+    connection = transaction.connection
+    rows.replace(connection, *(found.values() for found in _result_files(connection, closing)))
+    result_files.update_results(transaction)
+    return _with_unread_results(closing, _result_files(connection, closing)[1])
 
 
 def _note_scan(transaction: Transaction, closing: Closing) -> None:

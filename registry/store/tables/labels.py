@@ -127,6 +127,8 @@ class ResultFileRow(TableRow):
     on_disk: Col[bool]
     #: `CheckpointRow.content` of the model that its results were last given to.
     content: Col[str | None] = NULL
+    #: What it is called among the unread files, while its results are on no model.
+    unread_as: Col[str | None] = NULL
 
 
 @table("_benchmarks")

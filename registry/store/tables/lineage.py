@@ -1,5 +1,7 @@
 """What files and people say of parents, and the edges and findings that are derived."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from registry.store.tables.declare import (
@@ -44,6 +46,20 @@ class ReferenceRow(TableRow):
     steps: Col[str]
     remembered: Col[bool] = column(default=False, compare=False)
     weight: Col[float | None] = NULL
+
+    @classmethod
+    def to_path(
+        cls, run_id: int, path: str, loaded_at: float | None = None, maybe_external: bool = False
+    ) -> "ReferenceRow":
+        """Make a reference that states nothing but a path, to resolve it as a parent's is."""
+        unknown = ("path", "launch_key", "step", "sha256", "run_pattern", "file_pattern")
+        rest: dict[str, Any] = dict.fromkeys(unknown)
+        rest |= dict.fromkeys(("behavior", "source", "reason"), "")
+        rest |= dict.fromkeys(("continues", "rolling", "sibling"), False)
+        rest |= {"kind": "initialized", "certain": True, "steps": "[]"}
+        return cls(
+            run_id=run_id, text=path, loaded_at=loaded_at, maybe_external=maybe_external, **rest
+        )
 
 
 @table("_inputs")

@@ -35,6 +35,7 @@ def merge_run(stored: RunRows, reading: Reading, new_id: Callable[[str], int], n
     metadata.merge_references(merge, behaviors)
     metadata.merge_settings(merge, run, behaviors)
     metadata.merge_provenance(merge, run.provenance)
+    metadata.merge_inputs(merge, reading)
     metadata.merge_manifests(merge, run.manifests)
     pairs = merge_launches(merge, without_repeats(merge, behaviors))
     merge_curves(merge, pairs, {values.label(mark.key) for mark in run.marks})

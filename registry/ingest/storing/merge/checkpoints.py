@@ -339,6 +339,8 @@ def merge_evaluations(merge: Merge, stated: Iterable[tuple[int, Evaluation]], no
     steps = {row.checkpoint_id: row.step for row in rows[CheckpointRow]}
     kept = [row for row in rows[EvaluationRow] if row.source is None]
     read = [row for row in rows[EvaluationRow] if row.source and row.checkpoint_id in steps]
+    kept += [row for row in read if row.result_file]
+    read = [row for row in read if not row.result_file]
     latest = {(row.checkpoint_id, row.source, row.benchmark): row for row in read}
     current = []
     for checkpoint_id, each in stated:

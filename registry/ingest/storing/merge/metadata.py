@@ -10,14 +10,18 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from registry.base.masking import masked, without_credentials
+from registry.ingest.messages import Reading
 from registry.ingest.storing.merge.checkpoints import group_rows
 from registry.ingest.storing.merge.context import Merge
+from registry.plugins import run_manifest
 from registry.plugins.fields import real
+from registry.plugins.layout import base_name
 from registry.plugins.records import Behavior, Manifest, Mark, Provenance, Reference, Run
 from registry.store import values
 from registry.store.tables import (
     GroupRow,
     HistoryRow,
+    InputRow,
     LessonRow,
     ManifestRow,
     MarkRow,
@@ -88,6 +92,24 @@ def merge_provenance(merge: Merge, provenance: Provenance) -> None:
     for name, text in said.items():
         if text or not merge.file_history.has_lost:
             setattr(merge.rows.run, name, values.text(masked(str(text))) if text else None)
+
+
+def merge_inputs(merge: Merge, reading: Reading) -> None:
+    """Merge what the manifest of `registry run` says. What a lost manifest said stays."""
+    rows, run = merge.rows, reading.run
+    if merge.file_history.has_lost and run_manifest.NAME not in map(base_name, reading.by_path):
+        return
+    rows.run.git_clean, rows.run.exit_status = run.git_clean, run.exit_status
+    linked = {(row.location, row.weights): row.checkpoint_id for row in rows[InputRow]}
+    rows[InputRow] = [
+        InputRow(
+            run_id=merge.run_id,
+            position=position,
+            checkpoint_id=linked.get((each.location, each.weights)),
+            **asdict(replace(each, size=values.count(each.size))),
+        )
+        for position, each in enumerate(run.inputs)
+    ]
 
 
 def merge_marks(merge: Merge, marks: list[Mark]) -> None:

@@ -138,7 +138,7 @@ function Evaluations({ saved, results }) {
       lower_is_better: isNew ? way === "min" : null,
     });
   return html`
-    <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, each.value]))} />
+    <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, withError(each.value, each.standard_error)]))} />
     <details>
       <summary>Record a result</summary>
       <${ChangeForm} action=${action} drafts=${[benchmark, value]} send=${send} verb="Record" refusal="The result was not recorded.">

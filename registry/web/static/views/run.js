@@ -80,7 +80,8 @@ function Found({ details, search, project, onForget }) {
     </div>`;
 }
 
-function About({ details: { run, versions, lessons, provenance }, behavior }) {
+function About({ details, behavior }) {
+  const { run, versions, lessons, provenance, inputs } = details;
   const at = (text, step) => text && (step == null ? text : `${text} at step ${show(step)}`);
   const time = behavior.active_hours == null ? "" : duration(behavior.active_hours * 3600);
   return html`<${Card} title="About">
@@ -103,7 +104,9 @@ function About({ details: { run, versions, lessons, provenance }, behavior }) {
       ...lessons,
       "Started by": provenance.started_by,
       Dataset: provenance.dataset,
+      Inputs: inputs.map((each) => each.ref ?? each.location).join(", ") || null,
       Commit: provenance.git_commit,
+      "Uncommitted changes": details.git_clean === false ? "yes" : null,
       Repository: provenance.git_remote,
       "Last seen on": run.host,
       Folder: html`<${Copyable} what="its folder" text=${run.location} />`,
