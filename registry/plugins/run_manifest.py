@@ -70,10 +70,18 @@ def add_run_manifest(run: Run, files: RunFiles) -> None:
     if are_covered and not any(are_covered):
         files.problem(path, "it is of an earlier training, which was overwritten without it")
         return
-    for read in (each for path, launch in launches for each in _inputs(launch, path)):
-        if all((read.location, read.size) != (own.location, own.size) for own in run.inputs):
-            run.inputs.append(read)
-    run.provenance.dataset = run.provenance.dataset or _dataset(run.inputs, last)
+    inputs: dict[object, Input] = {}
+    dataset = None
+    for path, launch in launches:
+        read = _inputs(launch, path)
+        dataset = _dataset(read, launch) or dataset
+        for one in read:
+            # The tree may have moved between two launches.
+            key = one.relative_path or one.location, one.size, one.weights or one.sha256
+            if key not in inputs or one.may_be_parent:
+                inputs[key] = one
+    run.inputs = list(inputs.values())
+    run.provenance.dataset = run.provenance.dataset or dataset
     if all(are_covered):
         _add_surroundings(run, last)
         _add_ending(run, last)
