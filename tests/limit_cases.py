@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,12 @@ class Case(NamedTuple):
 def model(**values) -> bytes:
     state = {"model_state_dict": {"fc.weight": models.tensor((2,))}, "step": 1}
     return models.torch_zip(state | values, bytes(8))
+
+
+def distributed(n: int) -> Files:
+    folder = Path(__file__).parent / "data/models/dcp/plain"
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    return files | {".metadata": files[".metadata"][:-1] + b"N0" * (n // 2) + b"."}
 
 
 def beside(name: str, make: Callable[[int], bytes | Iterable[bytes]]) -> Callable[[int], Files]:
@@ -216,6 +223,9 @@ CASES = {
         alone("model.pt", lambda n: model(a=models.Raw(b"N" + b"q\0" * n))),
         "steps",
         0.02,
+    ),
+    "steps of a distributed checkpoint": Case(
+        "DISTRIBUTED_STEPS", 200_000, distributed, "steps", 0.05
     ),
     "fields of ONNX": Case("ONNX_FIELDS", 1000, alone("model.onnx", onnx), "fields", 0.02),
     "bytes of a header": Case(

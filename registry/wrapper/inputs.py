@@ -91,6 +91,8 @@ def in_brief(paths: list[str]) -> list[str]:
         # The innermost of the folders that hold a good share of them.
         share = max(2, len(paths) // 4)
         folder = max((each for each in inside if len(inside[each]) >= share), key=len, default="")
+        if not folder:  # they are on several drives
+            return paths[:_MOST_DATA]
         paths = [folder, *(p for p in paths if not locations.is_within(p, folder))]
     return paths
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ _STARTUP = str(Path(__file__).resolve().parent / "startup")
 _SIGNAL_SECONDS = 0.1
 #: After the command's end, a file system that hangs holds the wrapper up no longer than this.
 _LAST_WRITE_SECONDS = 60
+#: The same after a signal that comes then.
+_HURRY_SECONDS = 2
 
 
 def run(command: Sequence[str], outputs: Sequence[str] = ()) -> NoReturn:
@@ -90,7 +93,11 @@ def _supervise(job: Job, environment: dict[str, str]) -> int:
                 child.send_signal(number)
     job.exit_status = child.returncode
     job.has_ended.set()
-    recorder.join(_LAST_WRITE_SECONDS)
+    deadline = time.monotonic() + _LAST_WRITE_SECONDS
+    while recorder.is_alive() and time.monotonic() < deadline:
+        recorder.join(0.1)
+        if not arrivals.empty() and arrivals.get() is not None:
+            deadline = min(deadline, time.monotonic() + _HURRY_SECONDS)
     if witness is not None:
         witness.communicate()
     return child.returncode

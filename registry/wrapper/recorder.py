@@ -89,7 +89,8 @@ class Recorder:
             if is_unsettled and time.monotonic() >= next_update:
                 began, identified = time.thread_time(), self._identifier.done
                 # A file is noted when it is opened, and tells what it is only once it is written.
-                is_unsettled = not self._update()
+                with suppress(Exception):  # the last update says what is wrong, if it still is
+                    is_unsettled = not self._update()
                 pause = (time.thread_time() - began) / _SHARE
                 next_update = time.monotonic() + min(pause, (time.time() - job.started_at) / 10)
         self._ended_at = time.time()
@@ -186,21 +187,30 @@ class Recorder:
             "inputs": listed,
             "read_own_weights": read_own,
             "saved_weights": bool(output.saves),
+            "last_saves": self._last_saves(folder, output),
         }
         if self._ended_at is None:
             return entry
         error = self._journal.cause_of_failure(self._ended_at) if job.exit_status else None
-        samples = {}
-        for path in [path for path in output.saves if path in output.files][-_SAVES_LISTED:]:
-            with suppress(OSError), open(path, "rb") as stream:
-                samples[locations.relative(path, folder)] = run_manifest.sample_of(stream)
         return entry | {
             "exit_status": job.exit_status,
             "signals": list(dict.fromkeys(job.signals)),
             "error": masked(error),
             "is_last_output": is_last,
-            "last_saves": samples,
         }
+
+    def _last_saves(self, folder: str, output: Output) -> dict[str, str]:
+        """Sample the last weight files, by which an ingest can tell if they are still there."""
+        saves = [path for path in output.saves if path in output.files]
+        if self._ended_at is None and saves:
+            # The newest may be half written, and a file without a number may be written again.
+            unfinished = (None, layout.save_folder(saves[-1]))
+            saves = [path for path in saves if layout.save_folder(path) not in unfinished]
+        samples = {}
+        for path in saves[-_SAVES_LISTED:]:
+            with suppress(OSError), open(path, "rb") as stream:
+                samples[locations.relative(path, folder)] = run_manifest.sample_of(stream)
+        return samples
 
     def _inputs(self, folder: str, output: Output) -> tuple[list[dict[str, Any]], bool]:
         """List the models and data that were read for one output.

@@ -180,6 +180,24 @@ def test_a_model_of_another_size_and_a_cut_off_file(lite, root):
     assert [each.location for each in report.problems] == [str(cut)]
 
 
+def test_explain_names_the_model(lite, root):
+    (row,) = lite.explain(evaluate(root.parent / "evals/results_1.json", "results/base"))
+    assert row.detail == "2 results of results/base"
+
+
+def test_a_gguf_file_and_not_the_folder_around_it(lite, root):
+    gguf = next((Path(__file__).parents[1] / "data").rglob("*.gguf"))
+    shutil.copy(gguf, root / "base/q8.gguf")
+    arguments = {"pretrained": "results/base", "gguf_file": "q8.gguf"}
+    evaluate(root / "evals/results_1.json", arguments, model_num_parameters=None)
+    evaluate(root / "evals/results_2.json", "results/base", 0.6)
+    lite.ingest(root)
+    assert [(each.run, each.value) for each in lite.leaderboard(ACC)] == [
+        ("base", 0.6),
+        ("base/q8", 0.5),
+    ]
+
+
 def test_score_from(anywhere, root, tmp_path, monkeypatch):
     anywhere.ingest(root)
     monkeypatch.chdir(root.parent)

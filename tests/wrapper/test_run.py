@@ -100,6 +100,14 @@ def test_a_fine_tune_gets_its_parent_inputs_and_surroundings(anywhere, project):
     assert found.versions["python"] == sys.version.split()[0]
 
 
+def test_a_training_that_saves_only_its_model(lite, project):
+    save = "os.rename(out / 'step-1/model.safetensors', out / 'model.safetensors'); "
+    save += "os.rmdir(out / 'step-1'); os.remove(out / 'metrics.jsonl')"
+    train(project, "--load", BASE, "--data", "data/train.jsonl", "--steps", 1, "--then", save)
+    lite.ingest(project / "results")
+    assert parents(lite) == [("base", 10, "initialized")]
+
+
 def test_of_two_related_models_neither_is_the_parent(lite, project):
     train(project, "--load", BASE, "results/base/checkpoint-20/model.safetensors")
     lite.ingest(project / "results")

@@ -43,7 +43,11 @@ def with_parent_from_inputs(
 
     An adapter's base, and a run that a later launch resumed, stay as they are declared.
     """
-    parent = _parent(child, searched_keys) if child.run.kind == "training" else None
+    # A training that saves nothing but its model looks like a cast, except that it reads data.
+    has_data = any(row.kind == "data" for row in child.facts.of(InputRow, child.run_id))
+    is_derived = any(each.kind in ("merged", "converted") for each in declared)
+    is_trained = child.run.kind == "training" or (has_data and not is_derived)
+    parent = _parent(child, searched_keys) if is_trained else None
     if parent is None:
         return declared
     named = [each for each in declared if each.behavior and each.kind != "adapter"]

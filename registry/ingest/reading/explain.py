@@ -13,6 +13,7 @@ from registry.ingest.reading import unread
 from registry.ingest.reading.discover import Survey, join_ties, local_location, survey
 from registry.ingest.reading.probes import Probes
 from registry.ingest.reading.read import Task, read_run
+from registry.ingest.reading.result_files import find_results
 from registry.ingestors import catalog
 from registry.plugins import cache
 from registry.plugins.cache import Note
@@ -29,7 +30,12 @@ def explain(path: str) -> list[Explanation]:
     probes, asked = Probes(), local_location(path)
     found = survey(path, probes)
     join_ties([found], probes)
+    results = find_results(found)
     rows = [row for run in found.runs.values() for row in _of_run(run, found)]
+    rows = [row for row in rows if row.location not in results]
+    for location, each in results.items():
+        detail = f"{counted(len(each.measurements), 'result')} of {each.model or 'no named model'}"
+        rows.append(Explanation(location, None, "lm-eval", "settings or results", detail))
     rows += _outside_of_runs(found, {row.location for row in rows})
     if asked is None or not os.path.isfile(locations.on_disk(asked)):
         return rows
