@@ -17,6 +17,8 @@ from registry.plugins.fields import flag, mapping, moment, real, sequence, whole
 from registry.results import NamedModel
 
 _USUAL_NAME = re.compile(r"result|eval|\d{4}-\d\d-\d\dt\d\d-\d\d")
+#: What the harness itself calls a file.
+OWN_NAME = re.compile(r"results_\d{4}-\d\d-\d\dT[\d.-]+\.json")
 _USUAL_FOLDER = re.compile(r"eval|harness|bench|scores")
 _CROWD = 200
 _HEAD_BYTES = 8192
@@ -45,6 +47,8 @@ class Results:
     #: Of a whole model that has no adapter.
     parameters: int | None
     measurements: list[Measurement]
+    #: The benchmarks whose value is NaN or infinite.
+    left_out: list[str]
 
     def named_model(self, near: list[str], host: str) -> NamedModel:
         """Return the model, to be looked for from the files at `near`."""
@@ -111,7 +115,9 @@ def parse_results(document: Any) -> Results | None:
     if key == "pretrained":
         inside = (words(arguments.get(name)) for name in ("subfolder", "gguf_file"))
         model = "/".join(filter(None, [model, *inside]))
-    measurements = [each for task in document["results"] for each in _measurements(document, task)]
+    stated = [each for task in document["results"] for each in _measurements(document, task)]
+    stated.sort(key=lambda each: each.benchmark)
+    measurements = [each for each in stated if math.isfinite(each.value)]
     if not measurements:
         raise FormatError("it has no result that is a finite number")
     return Results(
@@ -120,6 +126,7 @@ def parse_results(document: Any) -> Results | None:
         evaluated_at=moment(document.get("date")),
         parameters=whole(config.get("model_num_parameters")) if key == "pretrained" else None,
         measurements=measurements,
+        left_out=[each.benchmark for each in stated if not math.isfinite(each.value)],
     )
 
 
@@ -144,9 +151,7 @@ def _measurements(document: dict[str, Any], task: str) -> list[Measurement]:
     for key, cell in cells.items():
         metric, comma, filter_name = key.partition(",")
         value = real(cell)
-        if metric.endswith("_stderr") or (has_filters and not comma):
-            continue
-        if value is None or not math.isfinite(value):
+        if value is None or metric.endswith("_stderr") or (has_filters and not comma):
             continue
         error = real(cells.get(f"{metric}_stderr{comma}{filter_name}"))
         parts = [task, metric, "" if filter_name == "none" else filter_name, *conditions]

@@ -72,7 +72,7 @@ def test_results_that_cannot_be_compared_have_other_names():
         "b": {"original": 8, "effective": 8},
     }
     assert list(names(results, config={"limit": 10.0}, **more)) == [
-        *("all/acc/5-shot/limit-10", "a/acc/5-shot/limit-10", "b/acc/5-shot")
+        *("a/acc/5-shot/limit-10", "all/acc/5-shot/limit-10", "b/acc/5-shot")
     ]
 
 
@@ -178,6 +178,16 @@ def test_a_model_of_another_size_and_a_cut_off_file(lite, root):
     report = lite.ingest(root)
     assert [each.kind for each in report.unread] == ["outdated lm-eval result"]
     assert [each.location for each in report.problems] == [str(cut)]
+
+
+def test_a_value_that_is_no_number_and_an_empty_file_are_named(lite, root):
+    evaluate(root / "evals/results_1.json", "results/base", float("nan"))
+    write(root / "evals/results_2026-01-02T03-04-05.6.json", "")
+    assert [each.cause for each in lite.ingest(root).problems] == [
+        "no finite number, and so no result, for toy_add/acc",
+        "the file is empty",
+    ]
+    assert [each.benchmark for each in lite.benchmarks()] == ["toy_add/brier_score"]
 
 
 def test_explain_names_the_model(lite, root):

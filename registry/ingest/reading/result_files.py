@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from registry.base import locations
+from registry.base.wording import list_some
 from registry.ingest.messages import Failure
 from registry.ingest.reading.discover import Survey
 from registry.plugins import lm_eval
@@ -21,6 +22,11 @@ def find_results(survey: Survey) -> dict[str, Results]:
         if verdict and verdict.startswith("{"):
             found[location] = results = Results.from_json(verdict)
             results.is_exact |= is_on_disk(results.model, location)
+            if results.left_out:
+                names = list_some(results.left_out)
+                survey.fail(Failure(location, f"no finite number, and so no result, for {names}"))
+        elif entry[0] == 0 and lm_eval.OWN_NAME.fullmatch(locations.leaf(location)):
+            survey.fail(Failure(location, "the file is empty"))
         elif cause := verdict or survey.probes.unreadable.get(location):
             survey.fail(Failure(location, cause))
     return found

@@ -47,6 +47,7 @@ function Leaderboard({ benchmarks, search, project }) {
   const columns = [
     { ...CHECKPOINT, cell: (row) => html`<${TargetLink} to=${row} />${" "}${marks(row)}` },
     { title: "Result", value: (row) => row.value },
+    { title: "Standard error", value: (row) => row.standard_error },
     { title: "Available", value: (row) => row.is_available, isHidden: true },
     { title: "Measured by", value: (row) => row.actor ?? row.source, kind: "minor" },
     {
