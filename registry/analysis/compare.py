@@ -41,7 +41,7 @@ def compare(
     Runs that cannot be compared, such as those of another metric or task, are ranked apart.
     """
     selected = list(select_behaviors(connection, refs, where))
-    behaviors = [each for each in selected if each.is_trained]
+    behaviors = [each for each in selected if not each.is_model]
     curves = {row.name for each in behaviors for row in each.series}  # a name may have a comma
     asked = (n for m in as_sequence(metrics) for n in ([m] if m in curves else split_names(m)))
     names: Sequence[str | None] = list(dict.fromkeys(asked)) or [None]
@@ -64,7 +64,7 @@ def compare(
     named = {ref for group in groups for ref in group.runs}
     if empty := [each.ref for found in scales.values() for each in found if each.ref not in named]:
         warnings.append(f"Left out, with no point and no checkpoint: {list_some(empty, 10)}.")
-    if models := [each.ref for each in selected if not each.is_trained]:
+    if models := [each.ref for each in selected if each.is_model]:
         warnings.append(f"Left out, since no training wrote them: {list_some(models, 10)}.")
     return Rows(Group, groups, warnings=warnings)
 

@@ -146,7 +146,7 @@ def _parent_trained_on(parent: Training, child: Training, at: int) -> bool:
 
 def _parent_values_changed(parent: Training, child: Training) -> dict[str, Cell | None]:
     """Return the parent's value of each setting that the child changed."""
-    is_alike = parent.stored.is_trained and parent.scale.framework == child.scale.framework
+    is_alike = not parent.stored.is_model and parent.scale.framework == child.scale.framework
     sides = (
         (
             each.settings,

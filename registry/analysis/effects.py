@@ -62,14 +62,15 @@ def effects(
             and (doubt := doubt_about(scale, [each.stored for each in members]))
         ):
             warnings.append(f"The runs by {scale.metric} may not compare. {doubt}")
-        if unknown := [each.ref for each in members if each.has_unknown_start and each.points]:
-            warnings.append(
-                "Left out, since they seem to have a parent that is not on record: "
-                f"{list_some(unknown)}. `registry check --rule likely-parent` suggests some."
-            )
         among = sum(bool(change.estimate and change.estimate.variances) for change in changes)
         found += sorted(
             (_describe_effect(scale, change, among) for change in changes), key=_effect_order
+        )
+    everyone = (each for members in scales.values() for each in members)
+    if unknown := [each.ref for each in everyone if each.has_unknown_start and each.points]:
+        warnings.append(
+            f"Left out, since they seem to have an unrecorded parent: {list_some(unknown)}. "
+            "`registry check --rule likely-parent` suggests some."
         )
     return Rows(Effect, found, warnings=warnings)
 

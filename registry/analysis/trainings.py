@@ -138,7 +138,7 @@ def by_scale(
     `across_projects`, runs of different projects can share a group.
     """
     originals: dict[Hashable, Training] = {}
-    behaviors = (each for each in behaviors if each.is_trained)
+    behaviors = (each for each in behaviors if not each.is_model)
     # A log keeps its mark as it grows, so of an original and its backup the longer one counts.
     for behavior in sorted(behaviors, key=lambda b: (-(b.summary.steps or 0), b.is_copy)):
         marks = frozenset(mark.mark for mark in behavior.facts.of(MarkRow, behavior.run_id))

@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from registry.base import limits
@@ -62,6 +64,7 @@ def add_evaluations(run: Run, files: RunFiles) -> None:
         return
     strays = (c for behavior in run.behaviors for c in behavior.checkpoints if c.is_stray)
     stray_folders = {layout.folder_of(f.path) for c in strays for f in c.files} - {""}
+    index = _CheckpointIndex(saved)
     for path in files.paths:
         named = _NAME.fullmatch(layout.base_name(path).lower())
         # A bare test.csv is data far more often than a result.
@@ -77,7 +80,7 @@ def add_evaluations(run: Run, files: RunFiles) -> None:
         rows = files.read(path, parse) or []
         found: dict[int, list[Evaluation]] = {}
         for row in rows:
-            fitting = _measured(row, path, saved, is_alone=len(rows) == 1)
+            fitting = index.measured(row, path, is_alone=len(rows) == 1)
             if len(fitting) != 1:
                 continue
             results = list(_results(row, path, is_test=named["split"] == "test"))
@@ -92,7 +95,7 @@ def add_evaluations(run: Run, files: RunFiles) -> None:
         for checkpoint in saved:
             checkpoint.evaluations += found.get(id(checkpoint), [])
     if run.framework == "torch":
-        _add_final_results(saved, files, stray_folders)
+        _add_final_results(index, files, stray_folders)
 
 
 def parse_final_results(data: bytes) -> dict[str, Any] | None:
@@ -106,9 +109,9 @@ def parse_final_results(data: bytes) -> dict[str, Any] | None:
     return {name: cell for name, cell in row.items() if not isinstance(cell, dict | list)} or None
 
 
-def _add_final_results(saved: list[Checkpoint], files: RunFiles, left_out: set[str]) -> None:
+def _add_final_results(index: "_CheckpointIndex", files: RunFiles, left_out: set[str]) -> None:
     """Give the results in files such as `results.json` to the checkpoint that they show."""
-    used = {each.source for checkpoint in saved for each in checkpoint.evaluations}
+    used = {each.source for checkpoint in index.saved for each in checkpoint.evaluations}
     for path in files.paths:
         name, folder = layout.base_name(path).lower(), layout.folder_of(path)
         if not _FINAL_NAME.fullmatch(name) or not 0 < files.size(path) <= _FINAL_BYTES:
@@ -116,7 +119,7 @@ def _add_final_results(saved: list[Checkpoint], files: RunFiles, left_out: set[s
         if path in used or folder in left_out or layout.is_in_data(folder):
             continue
         row = files.read(path, parse_final_results) or {}
-        if (checkpoint := _finally_measured(row, path, saved)) is None:
+        if (checkpoint := _finally_measured(row, path, index)) is None:
             continue
         # It may sum up the training too: the best value is not that of the last weights.
         is_best = checkpoint.declared_best
@@ -131,11 +134,12 @@ def _add_final_results(saved: list[Checkpoint], files: RunFiles, left_out: set[s
                 checkpoint.evaluations.append(each)
 
 
-def _finally_measured(row: dict[str, Any], path: str, saved: list[Checkpoint]) -> Checkpoint | None:
+def _finally_measured(row: dict[str, Any], path: str, index: "_CheckpointIndex") -> Checkpoint | None:
     """Return the checkpoint that a file of final results is of, or None if it does not show."""
     name, keys = layout.base_name(path).lower(), set(map(metric_key, row))
+    saved = index.saved
     best = [checkpoint for checkpoint in saved if checkpoint.declared_best]
-    named = _measured(row, path, saved, is_alone=False)
+    named = index.measured(row, path, is_alone=False)
     if named or not (keys - {"model"}).isdisjoint((*_STEPS, *_FILES)):
         fitting = named
     elif "last" in name:
@@ -143,7 +147,7 @@ def _finally_measured(row: dict[str, Any], path: str, saved: list[Checkpoint]) -
     elif "best" in name:
         fitting = best
     elif layout.save_folder(path) is not None:
-        fitting = _measured(row, path, saved, is_alone=True)
+        fitting = index.measured(row, path, is_alone=True)
     elif best and any(is_running_best(key) for key in keys):
         fitting = best
     else:
@@ -153,31 +157,44 @@ def _finally_measured(row: dict[str, Any], path: str, saved: list[Checkpoint]) -
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _measured(
-    row: dict[str, Any], path: str, saved: list[Checkpoint], *, is_alone: bool
-) -> list[Checkpoint]:
-    """Return the checkpoints that a row of results may belong to: by file, step or folder."""
-    cells = {metric_key(name): cell for name, cell in row.items()}
-    folder = layout.folder_of(path)
-    near = [c for c in saved if any(layout.folder_of(f.path) == folder for f in c.files)]
-    for text in (cell for key in _FILES if isinstance(cell := cells.get(key), str)):
-        if named := _named(path_parts(text), saved):
-            return named
-    step = next((whole(cells[key]) for key in (*_STEPS, "checkpoint") if key in cells), None)
-    if step is not None:
-        return [c for c in near if c.step == step] or [c for c in saved if c.step == step]
-    return near if is_alone and cells.keys().isdisjoint(_FILES) else []
+class _CheckpointIndex:
+    """Finds a run's checkpoints by path, step or folder, without a search through them all."""
 
+    def __init__(self, saved: list[Checkpoint]) -> None:
+        self.saved = saved
 
-def _named(names: list[str], saved: list[Checkpoint]) -> list[Checkpoint]:
-    """Return the checkpoints with a file or a folder whose path ends as the given one does."""
+    @cached_property
+    def _by_key(self) -> dict[tuple[object, ...], dict[int, Checkpoint]]:
+        found: dict[tuple[object, ...], dict[int, Checkpoint]] = defaultdict(dict)
+        for checkpoint in self.saved:
+            keys: list[tuple[object, ...]] = [("step", checkpoint.step)]
+            for file in checkpoint.files:
+                folder = layout.folder_of(file.path)
+                keys += [("folder", folder), ("folder", folder, checkpoint.step)]
+                for parts in filter(None, map(path_parts, (file.path, folder))):
+                    keys += [("path", *parts), *(("end", *parts[at:]) for at in range(len(parts)))]
+            for key in keys:
+                found[key][id(checkpoint)] = checkpoint
+        return found
 
-    def fits(path: str) -> bool:
-        own = path_parts(path)
-        return bool(own and names) and own[-len(names) :] == names[-len(own) :]
+    def _find(self, *keys: tuple[object, ...]) -> list[Checkpoint]:
+        """Return the checkpoints that have any of these keys."""
+        return list({i: c for key in keys for i, c in self._by_key.get(key, {}).items()}.values())
 
-    paths = ((c, p) for c in saved for f in c.files for p in (f.path, layout.folder_of(f.path)))
-    return list({id(checkpoint): checkpoint for checkpoint, path in paths if fits(path)}.values())
+    def measured(self, row: dict[str, Any], path: str, *, is_alone: bool) -> list[Checkpoint]:
+        """Return the checkpoints that a row of results may belong to: by file, step or folder."""
+        cells, folder = {metric_key(n): cell for n, cell in row.items()}, layout.folder_of(path)
+        for text in (cell for key in _FILES if isinstance(cell := cells.get(key), str)):
+            # The given path may be the end of a checkpoint's, or the other way round.
+            parts = path_parts(text)
+            ends = (("path", *parts[at:]) for at in range(len(parts)))
+            if named := self._find(("end", *parts), *ends):
+                return named
+        step = next((whole(cells[key]) for key in (*_STEPS, "checkpoint") if key in cells), None)
+        if step is not None:
+            return self._find(("folder", folder, step)) or self._find(("step", step))
+        is_unnamed = is_alone and cells.keys().isdisjoint(_FILES)
+        return self._find(("folder", folder)) if is_unnamed else []
 
 
 def _results(row: dict[str, Any], path: str, *, is_test: bool) -> Iterator[Evaluation]:

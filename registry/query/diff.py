@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from registry.base.wording import list_some
 from registry.errors import NotFoundError
 from registry.query import optimizer_groups, settings
 from registry.query.checkpoints import noise_of
@@ -78,11 +79,14 @@ def _between(first: Target, second: Target | None) -> Rows[Difference]:
     found = _training_differences(*sides)
     found += _dict_differences("tensors", *map(_tensor_shapes, sides))
     versions = list(map(_library_versions, sides))
-    if not all(side.behavior.is_trained for side in sides):
+    models = [side.behavior.ref for side in sides if side.behavior.is_model]
+    if models:
         versions = _with_shared_keys(*versions)
     found += _dict_differences("versions", *versions)
     provenance = _with_shared_keys(*(side.behavior.run.provenance for side in sides))
-    return Rows(Difference, found + _dict_differences("provenance", *provenance))
+    found += _dict_differences("provenance", *provenance)
+    warning = f"No training wrote {list_some(models)}, so only what both sides have is compared."
+    return Rows(Difference, found, warnings=[warning] if models else [])
 
 
 def _with_shared_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -133,7 +137,7 @@ def _side_at_fork(facts: Facts, edge: EdgeRow) -> _Side:
 def _training_differences(before: _Side, after: _Side) -> list[Difference]:
     """List the differences in settings, optimizer groups and load manifests."""
     old, new = before.settings(), after.settings()
-    if not (before.behavior.is_trained and after.behavior.is_trained):
+    if before.behavior.is_model or after.behavior.is_model:
         # A merge has no training settings, so one that only the other side has is no change.
         old, new = (old[0], False), (new[0], False)
     found = settings.differences(old, new)

@@ -28,6 +28,8 @@ class Candidate(Result):
     steady: tuple[tuple[int, float], ...] = ()
     #: The steady level in block characters, on one scale for the whole ranking.
     sparkline: str = ""
+    #: It is clearly behind the first of its ranking.
+    is_behind: bool = False
 
 
 class Ranking(Result):

@@ -279,11 +279,6 @@ class StoredBehavior:
         return self.best is not None and self.best.step == 0 and self.main_edge is None
 
     @property
-    def is_trained(self) -> bool:
-        """Return whether a training wrote it, and not a merge or a conversion."""
-        return self.run.kind == "training"
-
-    @property
     def is_copy(self) -> bool:
         """Return whether it is a copy of its main parent."""
         return self.main_edge is not None and self.main_edge.kind == "copied"

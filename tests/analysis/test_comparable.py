@@ -1,5 +1,6 @@
 """Only what is comparable is ranked, and a leader is named only on evidence."""
 
+import json
 import math
 
 import pytest
@@ -10,7 +11,7 @@ from tests.ingestors.folders import save, write
 
 
 def train(root, name, settings, points=12, **levels):
-    """A loop whose curves wobble around these levels, with a model at its end."""
+    """A loop whose curves wobble around these levels, with a model unlike the others' at its end."""
     rows = [
         [10 * n, *(level + math.sin(7 * n) / 200 for level in levels.values())]
         for n in range(1, points + 1)
@@ -18,7 +19,7 @@ def train(root, name, settings, points=12, **levels):
     lines = (",".join(map(str, row)) for row in (["step", *levels], *rows))
     write(root / name / "metrics.csv", "\n".join(lines) + "\n")
     write(root / name / "config.json", settings)
-    save(root / name / f"model_{10 * points}.pt", sum(name.encode()), step=10 * points)
+    save(root / name / f"model_{10 * points}.pt", 4 ** len([*root.iterdir()]), step=10 * points)
 
 
 def test_losses_of_different_objectives_are_never_ranked_together(anywhere, tmp_path):
@@ -149,3 +150,29 @@ def test_the_address_of_an_object_splits_no_group(lite, tmp_path):
         train(tmp_path, f"r{seed}", {"lr": 1, "seed": seed, **made}, val_acc=0.5 + seed / 10)
     lite.ingest(tmp_path)
     assert [group.seeds for group in lite.compare()] == [2]
+
+
+def test_the_post_training_project(lite, shared):
+    lite.ingest(shared / "trained" / "post-training" / "results")
+    report = lite.report()
+    addition, _, losses, *alone = report.rankings
+    assert (addition.metric, addition.candidates[0].ref) == ("toy_add/acc", "sft-lora@100")
+    assert (addition.others[-1].run, addition.others[-1].score) == ("dpo", 0.12)
+    assert {each.run for each in losses.candidates} == {"pretrain", "cpt", "ft-mid-s1", "ft-mid-s2"}
+    assert {(each.leader, each.mattered) for each in report.rankings} == {(None, ())}
+    assert "dpo" in {each.candidates[0].run for each in alone}
+    assert not any(m.is_candidate for f in report.families for m in f.members if m.ref == "dpo")
+    assert [each for each in lite.effects() if each.change is not None] == []
+    assert "soup" not in {ref for group in lite.compare() for ref in group.runs}
+    assert [each.key for each in lite.diff("cpt", "soup")] == []
+    assert "No training wrote soup" in lite.diff("cpt", "soup").warnings[0]
+
+
+def test_the_sweep_has_four_configurations_of_three_seeds(lite, shared):
+    lite.ingest(shared / "trained" / "sweep" / "results")
+    truth = json.loads((shared / "trained" / "sweep" / "truth.json").read_text())
+    groups = lite.compare(where="name ~ sweep/", metric="test_acc")
+    assert [(sorted(group.settings), group.seeds) for group in groups] == [(["lr", "wd"], 3)] * 4
+    for group in groups:
+        assert group.score == pytest.approx(sum(truth[ref]["test_acc"] for ref in group.runs) / 3)
+    assert lite.report().rankings[1].mattered[0].startswith("lr 0.002 -> 0.1: better")

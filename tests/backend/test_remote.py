@@ -67,6 +67,7 @@ QUESTIONS = [
     "reclaimable(kept=True)",
     "verify('roller_v1')",
     "changes(3, limit=5)",
+    "last_change()",
     "tags()",
     "notes('roller_v1')",
     "aliases(history=True)",
@@ -117,7 +118,7 @@ def test_only_the_owners_methods_are_refused(client):
             getattr(client, name)(*arguments)
     methods = {name for name, _ in inspect.getmembers(Registry, inspect.isfunction)}
     with_files = {"ingest", "which", "tried", "verify", "export", "fetch", "score_from", "close"}
-    with_files |= {"export_report", "explain"}
+    with_files |= {"export_report", "explain", "plot", "follow"}
     assert {m for m in methods if m[0] != "_"} - OPERATIONS.keys() == OWNERS.keys() | with_files
 
 

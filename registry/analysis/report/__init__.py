@@ -37,7 +37,9 @@ def report(connection: sa.Connection, project: str | None, where: str | None) ->
     projects = tuple(sorted({run.project for run in stored}))
     entered, lengths = entries_by_ranking(connection, behaviors), UsualLengths(connection)
     ranked = rankings(entered, lengths, names_project=len(projects) > 1)
-    picked = {candidate.run_id for each in ranked for candidate in each.candidates}
+    # A run that is alone in its ranking has shown nothing, if others were measured against rivals.
+    contests = [each for each in ranked if each.runs > 1] or ranked
+    picked = {c.run_id for each in contests for c in each.candidates if not c.is_behind}
     scored = {entry.behavior.run_id for entries in entered.values() for entry in entries}
     unscored = [each for each in behaviors if each.run_id not in scored]
     main_families, family_count = families(behaviors, picked)
@@ -166,8 +168,7 @@ def spending(connection: sa.Connection, behaviors: Sequence[StoredBehavior]) -> 
     for each in behaviors:
         # The behaviors of a run train at the same time.
         hours[each.run_id] = max(hours.get(each.run_id, 0), _own_hours(each))
-        has_trained = each.is_trained and not each.is_bare
-        if each.is_partly_timed or (each.summary.active_hours is None and has_trained):
+        if each.is_partly_timed or (each.summary.active_hours is None and not each.is_bare):
             untimed.add(each.run_id)
     files = retention.stored_files(connection, behaviors)
     refs = {each.run_id: each.run.ref for each in behaviors}

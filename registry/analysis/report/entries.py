@@ -89,7 +89,7 @@ def entries_by_ranking(
     found = defaultdict(list)
     for each in behaviors:
         row = each.summary
-        is_scored = each.is_trained and row.score_key and row.score_direction
+        is_scored = not each.is_model and row.score_key and row.score_direction
         if is_scored and (entry := _entry_by_score(each)):
             scale = Scale.of_model(each.run, row)
             found[RankingKey(scale, is_benchmark=False)].append(entry)

@@ -29,6 +29,7 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 _CLEARLY = 2
 #: A curve with fewer points says too little of its own noise to be clearly ahead or behind.
 _ENOUGH_POINTS = 6
+_BEHIND = "clearly behind"
 
 
 def rankings(
@@ -258,7 +259,7 @@ def _standings(shown: Sequence[RankedRun]) -> list[str]:
     gaps = [_gap_to_first(entry, first) for entry in others]
     if not gaps:
         return [""]
-    if all(gap == "clearly behind" for gap in gaps):
+    if all(gap == _BEHIND for gap in gaps):
         return ["leads", *gaps]
     if first.score == others[0].score:
         return gaps[:1] + gaps
@@ -274,7 +275,7 @@ def _gap_to_first(entry: RankedRun, first: RankedRun) -> str:
         return ""
     gap = Level(abs(first.score - entry.score), first.error)
     is_clear = gap.exceeds(Level(0, entry.error), _CLEARLY)
-    return "clearly behind" if is_clear else "within noise of the top score"
+    return _BEHIND if is_clear else "within noise of the top score"
 
 
 def _reason_passed_over(entry: RankedRun, reasons: dict[RankedRun, str]) -> str:
@@ -297,6 +298,7 @@ def _with_curves(entry: RankedRun, standing: str) -> Candidate:
     return replace(
         _candidate(entry, _candidate_notes(entry, standing)),
         logged=tuple(points[at] for at in keep_peaks([v for _, v in points], _LOGGED_POINTS)),
+        is_behind=standing == _BEHIND,
         steady=tuple(_steady_points(points)),
     )
 
