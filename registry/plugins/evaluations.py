@@ -134,7 +134,9 @@ def _add_final_results(index: "_CheckpointIndex", files: RunFiles, left_out: set
                 checkpoint.evaluations.append(each)
 
 
-def _finally_measured(row: dict[str, Any], path: str, index: "_CheckpointIndex") -> Checkpoint | None:
+def _finally_measured(
+    row: dict[str, Any], path: str, index: "_CheckpointIndex"
+) -> Checkpoint | None:
     """Return the checkpoint that a file of final results is of, or None if it does not show."""
     name, keys = layout.base_name(path).lower(), set(map(metric_key, row))
     saved = index.saved

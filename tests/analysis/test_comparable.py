@@ -11,7 +11,7 @@ from tests.ingestors.folders import save, write
 
 
 def train(root, name, settings, points=12, **levels):
-    """A loop whose curves wobble around these levels, with a model unlike the others' at its end."""
+    """A loop whose curves wobble around these levels, and whose model is far from the others."""
     rows = [
         [10 * n, *(level + math.sin(7 * n) / 200 for level in levels.values())]
         for n in range(1, points + 1)
