@@ -68,6 +68,7 @@ QUESTIONS = [
     "verify('roller_v1')",
     "changes(3, limit=5)",
     "last_change()",
+    "suggested_parents('roller_v1')",
     "tags()",
     "notes('roller_v1')",
     "aliases(history=True)",
