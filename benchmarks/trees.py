@@ -129,6 +129,19 @@ def big_checkpoints(scratch: Path) -> Path:
     return _once(scratch / "checkpoints", make)
 
 
+def large_run(scratch: Path) -> Path:
+    """One run with four checkpoints of 1 GiB."""
+
+    def make(root: Path) -> None:
+        weights = np.random.default_rng(0).random((4096, 4096), "f4")
+        for step in range(1, 5):
+            (folder := root / "run" / f"checkpoint-{step}00").mkdir(parents=True)
+            arrays = {f"layer{at}.weight": weights + 16 * step + at for at in range(16)}
+            (folder / "model.safetensors").write_bytes(model_writer.safetensors(arrays))
+
+    return _once(scratch / "large-run", make)
+
+
 def huge_checkpoint(scratch: Path) -> Path:
     """One tensor of 10 GB, in a sparse file."""
 

@@ -13,6 +13,9 @@ from registry.store.tables import metadata
 
 
 def run(connection: Connection) -> None:
+    for index in (index for table in metadata.tables.values() for index in table.indexes):
+        if (where := index.dialect_kwargs.get("sqlite_where")) is not None:
+            index.dialect_kwargs["postgresql_where"] = where
     context.configure(
         connection=connection,
         target_metadata=metadata,

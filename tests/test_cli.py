@@ -126,6 +126,16 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
 
 
+def test_a_listing_loads_no_reader_and_no_other_dialect(lite, results):
+    lite.ingest(results)
+    line = [sys.executable, "-X", "importtime", "-m", "registry", "--db", lite.database, "runs"]
+    report = subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    loaded = {row.rpartition("|")[2].strip() for row in report.splitlines()}
+    assert "registry.query.runs" in loaded
+    slow = {"numpy", "bs4", "sqlglot", "yaml", "sqlalchemy.dialects.postgresql.base"}
+    assert not loaded & {*slow, "registry.plugins.records", "registry.derive.findings"}
+
+
 def test_a_stand_in_for_the_best_and_a_deployed_file(lite, results):
     write(results / "deploy/model.onnx", (results / "roller_v3/Roller.onnx").read_bytes())
     for file in results.glob("roller_v2/Roller/Roller-494.*"):

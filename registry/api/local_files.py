@@ -10,7 +10,7 @@ from typing import Any
 
 from registry.base import caller, limits, locations
 from registry.base.masking import masked
-from registry.base.opening import open_file
+from registry.base.opening import open_file, sha256_of
 from registry.curves.metrics import metric_key
 from registry.errors import FormatError, SourceError
 from registry.formats.models import read_model
@@ -22,7 +22,6 @@ from registry.ingestors import catalog
 from registry.plugins import lm_eval
 from registry.plugins.configs import parse_json_config, parse_yaml_config
 from registry.plugins.fields import real
-from registry.plugins.files import sha256_of
 from registry.query.lookup import Fingerprint
 from registry.query.settings import SettingValue
 from registry.query.to_result import to_result

@@ -8,7 +8,6 @@ from typing import cast
 from registry import results
 from registry.api.core import Location, RegistryBase
 from registry.api.operations import in_snapshot, on_target, reads
-from registry.derive.findings import RULES
 from registry.errors import InvalidInputError, import_optional
 from registry.query import annotations, settings
 from registry.query.checkpoints import (
@@ -192,6 +191,8 @@ class QueryMethods(RegistryBase):
         cursor: str | None = None,
     ) -> Rows[results.Finding]:
         """List findings of at least this severity, worst first, of one run or all present ones."""
+        from registry.derive.findings import RULES
+
         if rule not in (None, keeps.FILE_GONE, *RULES):
             known = ", ".join([*RULES, keeps.FILE_GONE])
             raise InvalidInputError(f"There is no rule '{rule}'. Try: {known}.")

@@ -93,6 +93,8 @@ def join(folder: str, name: str) -> str:
 
 def relative(location: str, folder: str) -> str:
     """Return the path from a folder to a location, with `../` where needed."""
+    if location.startswith(f"{folder}/"):
+        return location[len(folder) + 1 :]
     there, here = location.split("/"), folder.rstrip("/").split("/")
     common = shared(there, here)
     return "/".join([".."] * (len(here) - common) + there[common:])

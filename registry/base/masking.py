@@ -36,7 +36,8 @@ _KNOWN_TOKEN = re.compile(
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}@")
 #: Over HTTP, a token can stand where the user's name would, with a dummy password or none.
 _URL_TOKEN = re.compile(r"(https?://)(?:[^\s/:@]{1,500}(?=@)|[^\s/:@]{20,500}(?=:[^\s/]*@))", re.I)
-_HINT = re.compile(r"pass|pwd|secret|token|key|credential|auth|cookie|sig", re.IGNORECASE)
+#: Every name of a secret has one of these, in any letter case. Most text has none.
+_HINT = re.compile(r"pass|pwd|secret|token|key|credential|auth|cookie|sig(?!nal)")
 #: `--api-key VALUE`, `token=VALUE`, `"token": "VALUE"` and `Authorization: Basic VALUE`.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?:(?P<flag>--?[\w.-]{1,80})[ ]+(?!-)"""
@@ -67,12 +68,12 @@ def masked(value: Any, key: str = "") -> Any:
 
     A secret is known by its key or by its form. `key` is the dotted key of `value` itself.
     """
-    if _is_secret(key, value):
+    if _secret_values(key) and _is_secret(key, value):
         return MASK
     if isinstance(value, str):
-        if _WORDS_OF_A_MODEL.search(key):
-            return without_known_tokens(value)
-        return _masked_word(value) if len(value) < 200 else _masked_text(value)
+        if len(value) < 200 and _is_harmless(value):
+            return value
+        return without_known_tokens(value) if _WORDS_OF_A_MODEL.search(key) else _masked_text(value)
     if isinstance(value, dict):
         return _masked_mapping(value, key)
     if isinstance(value, (list, tuple)):
@@ -136,7 +137,7 @@ def _is_secret(key: str, value: object) -> bool:
 @lru_cache(maxsize=16384)
 def _secret_values(key: str) -> _Secret | None:
     """Return which values are secret under a dotted key, or None if none is."""
-    if not _HINT.search(key) or _WORDS_OF_A_MODEL.search(key):
+    if not _HINT.search(key.casefold()) or _WORDS_OF_A_MODEL.search(key):
         return None
     section, _, name = key.rpartition(".")
     if secret := _by_last_words(key):
@@ -185,7 +186,7 @@ def _masked_text(text: str, *, only_quoted: bool = False) -> str:
     if len(text) < 7:
         return text
     text = without_known_tokens(text)
-    if not _HINT.search(text):
+    if not _HINT.search(text.casefold()):
         return text
     if not only_quoted:
         text = _IN_PROSE.sub(rf"\1{MASK}", text)
@@ -205,4 +206,7 @@ def _masked_text(text: str, *, only_quoted: bool = False) -> str:
     return "".join([*pieces, text[done:]])
 
 
-_masked_word = lru_cache(maxsize=4096)(_masked_text)
+@lru_cache(maxsize=4096)  # most settings have the same value in one run as in the next
+def _is_harmless(text: str) -> bool:
+    """Return whether a text holds nothing that looks like a secret."""
+    return _masked_text(text) == text

@@ -1,10 +1,12 @@
 """Opens files by their location, on a disk or in an object store."""
 
+import hashlib
 import io
 import os
 import re
 import sqlite3
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
@@ -32,6 +34,15 @@ def open_file(location: str) -> BinaryIO:
         os.close(descriptor)
         raise FormatError("not a regular file")
     return os.fdopen(descriptor, "rb", io.DEFAULT_BUFFER_SIZE)
+
+
+def sha256_of(stream: BinaryIO, most: int = sys.maxsize) -> str:
+    """Return the SHA-256 of a stream, or of its first `most` bytes, in hex."""
+    digest = hashlib.sha256()
+    while piece := stream.read(min(most, MIB)):
+        digest.update(piece)
+        most -= len(piece)
+    return digest.hexdigest()
 
 
 class DatabaseFault(FormatError):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -138,3 +139,8 @@ def _to_places(value: float, finest: float, sign: str) -> str:
 def as_sequence(names: Sequence[str]) -> Sequence[str]:
     """Wrap a lone string in a list, so that it is not taken for a sequence of letters."""
     return [names] if isinstance(names, str) else names
+
+
+def command(*words: str) -> str:
+    """Format a `registry` command for a message."""
+    return f"`registry {shlex.join(words)}`"

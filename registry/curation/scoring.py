@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from registry.base.wording import command
 from registry.curves.metrics import direction_of
 from registry.derive import result_files, stages
-from registry.derive.findings.finding import command
 from registry.errors import ConflictError, InvalidInputError, NotFoundError, RegistryError
 from registry.query import benchmarks, lookup
 from registry.query.evaluations import list_evaluations

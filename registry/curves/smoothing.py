@@ -119,17 +119,17 @@ def _fit(x: Numbers, y: Numbers) -> tuple[NDArray[np.intp], Numbers, Numbers]:
     variance = variances(y)
     if len(y) < _FEW_POINTS:
         edges = np.arange(len(y) + 1)
-        fits = [fit_lines(x, y, variance * share, edges, 1) for share in _SHARES]
+        fits = fit_lines(x, y, np.outer(_SHARES, variance), edges, 1)
     else:
         y = without_outliers(y, variance)
         edges = _edges(y, variance)
         # Points that share their noise count for less, and stray further than neighbours show.
         shared = math.sqrt(redundancy(y, variance))
-        fits = [fit_lines(x, y, variance * shared, edges, 1 / shared)]
-    chances = np.exp([fit.evidence - max(fit.evidence for fit in fits) for fit in fits])
+        fits = fit_lines(x, y, np.outer(shared, variance), edges, 1 / shared)
+    chances = np.exp(fits.evidence - fits.evidence.max())
     chances /= chances.sum()
-    levels = chances @ [fit.levels for fit in fits]
-    errors = np.sqrt(chances @ [fit.variances + (fit.levels - levels) ** 2 for fit in fits]) + 1e-9
+    levels = chances @ fits.levels
+    errors = np.sqrt(chances @ (fits.variances + (fits.levels - levels) ** 2)) + 1e-9
     at, once = np.unique(np.column_stack([edges[:-1], edges[1:] - 1]), return_index=True)
     return at, levels[once], errors[once]
 

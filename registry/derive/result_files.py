@@ -5,6 +5,7 @@ The files are stored as they were read, so their results find a model that is in
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 import xxhash
@@ -13,7 +14,6 @@ from registry.base import locations
 from registry.derive.lineage import paths
 from registry.derive.lineage.copies import without_copies
 from registry.plugins import roles
-from registry.plugins.lm_eval import Results
 from registry.results import NamedModel
 from registry.store import rows, values
 from registry.store.database import Transaction
@@ -29,6 +29,9 @@ from registry.store.tables import (
     RunRow,
     ShapesRow,
 )
+
+if TYPE_CHECKING:  # slow to load
+    from registry.plugins.lm_eval import Results
 
 #: What an unread file of results is called, by why its results are on no model.
 UNMATCHED, OUTDATED = "unmatched lm-eval result", "outdated lm-eval result"
@@ -148,7 +151,7 @@ def _has_size(saved: Saved, named: NamedModel) -> bool:
     return True
 
 
-def as_row(location: str, host: str, results: Results) -> ResultFileRow:
+def as_row(location: str, host: str, results: "Results") -> ResultFileRow:
     """Make the row of a file of results."""
     stated = replace(results, is_exact=False).as_json()
     digest = xxhash.xxh3_128_hexdigest(stated.encode())
@@ -168,6 +171,8 @@ def update_results(transaction: Transaction) -> None:
     files = rows.load(connection, ResultFileRow)
     if not files:
         return
+    from registry.plugins.lm_eval import Results
+
     before = rows.load(connection, EvaluationRow, EvaluationRow.result_file.is_not(None))
     earlier = {(row.result_file, row.checkpoint_id, row.benchmark): row for row in before}
     facts = Facts(connection, {row.run_id for row in before})

@@ -85,7 +85,9 @@ class StepCurve:
     def nearest(self, step: int, *, exact: bool = False) -> float | None:
         """Return the value nearest to a step: within the usual gap, or at it if `exact`."""
         close = min(self._around(step), key=lambda point: abs(point[0] - step), default=None)
-        if close is None or abs(close[0] - step) > (0 if exact else self._usual_gap):
+        if close is None:
+            return None
+        if close[0] != step and (exact or abs(close[0] - step) > self._usual_gap):
             return None
         return close[1]
 

@@ -1,25 +1,18 @@
 """Brings scores, edges, totals and findings up to date with the stored facts and the rules."""
 
+# The stages are imported on use, since a command that only reads needs none of them.
+
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
 from registry.base.bugs import describe_bug
-from registry.derive import findings, lineage, scores, stored_secrets
-from registry.derive.lineage import descent, edges, search_keys
 from registry.store import rows
 from registry.store.database import Database, Transaction
 from registry.store.rows import Test, among
 from registry.store.tables import AliasRow, ProblemRow, ProtectionRow, RuleRow, RunRow, Stale
 
 _BATCH = 400
-_WORK: dict[int, Callable[[Transaction, list[int]], None]] = {
-    Stale.SCORES: scores.update_scores,
-    Stale.CHANGED: search_keys.mark_affected_runs,
-    Stale.EDGES: edges.update_edges,
-    Stale.TOTALS: descent.update_descent,
-    Stale.FINDINGS: findings.update_findings,
-}
 _EARLIEST = sa.select(sa.func.min(RunRow.stale)).where(RunRow.stale > Stale.NOTHING)
 #: A location, and what went wrong there.
 Bug = tuple[str, str]
@@ -65,7 +58,9 @@ def adopt_rules(connection: sa.Connection) -> None:
     """Mark all runs for recomputing if a rule has a newer version than was last applied."""
     if raised := _raised(connection):
         if "secrets" in raised:
-            stored_secrets.mask_stored(connection)
+            from registry.derive.stored_secrets import mask_stored
+
+            mask_stored(connection)
         redo(connection, sa.true(), min(stage for _, stage in raised.values()))
         rows.put(connection, [RuleRow(rule=k, version=v) for k, (v, _) in raised.items()])
 
@@ -78,6 +73,8 @@ def derive_now(transaction: Transaction) -> None:
 
 def _raised(connection: sa.Connection) -> dict[str, tuple[int, int]]:
     """Return the rules whose version is newer than the one that the database last applied."""
+    from registry.derive import findings, lineage, scores, stored_secrets
+
     current = {
         "secrets": (stored_secrets.VERSION, Stale.SCORES),
         "scores": (scores.VERSION, Stale.SCORES),
@@ -90,6 +87,16 @@ def _raised(connection: sa.Connection) -> dict[str, tuple[int, int]]:
 
 def _advance(transaction: Transaction, bugs: list[Bug]) -> bool:
     """Take some runs through the earliest stage that any run is waiting for."""
+    from registry.derive import findings, scores
+    from registry.derive.lineage import descent, edges, search_keys
+
+    work: dict[int, Callable[[Transaction, list[int]], None]] = {
+        Stale.SCORES: scores.update_scores,
+        Stale.CHANGED: search_keys.mark_affected_runs,
+        Stale.EDGES: edges.update_edges,
+        Stale.TOTALS: descent.update_descent,
+        Stale.FINDINGS: findings.update_findings,
+    }
     connection = transaction.connection
     stage = connection.scalar(_EARLIEST)
     if stage is None:
@@ -100,8 +107,8 @@ def _advance(transaction: Transaction, bugs: list[Bug]) -> bool:
     # Models come last and together, since those of a family share their proofs.
     ids = list(connection.scalars(batch)) if batch is not None else []
     ids = ids or list(connection.scalars(waiting))
-    _attempt(transaction, _WORK[stage], ids, bugs)
-    following = stage + 1 if stage + 1 in _WORK else Stale.NOTHING
+    _attempt(transaction, work[stage], ids, bugs)
+    following = stage + 1 if stage + 1 in work else Stale.NOTHING
     connection.execute(
         RunRow.table.update().where(among(RunRow.run_id, ids)).values(stale=following)
     )
@@ -115,8 +122,6 @@ def _attempt(
     bugs: list[Bug],
 ) -> None:
     """Run a stage on these runs. If it raises, find the run at fault and record a problem.
-
-    Stages write nothing before they end, so the others can be run again.
 
     Trying again is safe, since a stage writes nothing before its end.
     """

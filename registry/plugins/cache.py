@@ -134,6 +134,11 @@ class FileCache:
         now = self.entries.get
         return bool(then) and all(now(name) == (e and tuple(e)) for name, e in then.items())  # type: ignore[union-attr]
 
+    def may_recall(self, kind: str, path: str) -> bool:
+        """Return whether a file has a cache entry from this ingest, or a hashed one that holds."""
+        earlier = self._earlier.get(key := f"{kind} {path}", {})
+        return key in self.notes or (bool(earlier.get("hashed")) and self.is_unchanged(earlier))
+
     def recall(self, kind: str, path: str, hashed: bool = False) -> Note | None:
         """Return the cached entry for a file, or None if there is none or the file has changed.
 

@@ -1,25 +1,21 @@
 """Reads TensorBoard event files as launches' logs, and names the curves of their subfolders."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, BinaryIO
 
 from registry.base.masking import masked
-from registry.curves.metrics import metric_key
 from registry.errors import FormatError
 from registry.plugins import logs
 from registry.plugins.cache import EVENTS, FileCache, Note
-from registry.plugins.folder import Folder, is_event_file
+from registry.plugins.folder import is_event_file, line_name
 from registry.plugins.logs import LaunchLog, LogChunk
 from registry.plugins.records import Launch, Mark
 
 _LONGEST_TEXT = 100_000
 _MOST_TEXTS = 32
-_WRITER = re.compile(r"tfevents\.\d+\.([^/]+\.\d+)\.\d+$")
-_TIME = re.compile(r"\d{10}\.\d+")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -136,68 +132,3 @@ def _read_events(stream: BinaryIO, size: int, then: dict[str, Any] | None) -> Lo
         "damage": [*then["damage"], *read.damage][:3],
     }
     return LogChunk(read.scalars, bookmark)
-
-
-def writer_of(path: str) -> str | None:
-    """Return the host and process in an event file's name. tensorboardX leaves out the process."""
-    named = _WRITER.search(path)
-    return named[1] if named else None
-
-
-def writer_subfolders(folder: Folder) -> list[str]:
-    """Return the subfolders that a folder's own writer made for `add_scalars` and `add_hparams`.
-
-    torch names them `loss_train`, tensorboardX `loss/train`, and both use a time for settings.
-    """
-    writers = set(map(writer_of, folder.event_files())) if folder.folders else set()
-    children = folder.folders.items() if writers else ()
-    flat = [
-        name
-        for name, child in children
-        if child.files and not child.folders
-        if all(is_event_file(file) and writer_of(file) in writers for file in child.files)
-    ]
-    timed = list(filter(_TIME.fullmatch, flat))
-    return [
-        *(n for n in flat if "_" in n and all(map(writer_of, folder.folders[n].files))),
-        *(name for name, child in children if None in writers and _holds_lines(child)),
-        # Several are the trials of a search.
-        *(timed if len(timed) == 1 else ()),
-    ]
-
-
-def line_name(tag: str, path: str) -> str | None:
-    """Return an `add_scalars` line's name from its folder: "train" for `loss/train`.
-
-    Returns None if the path does not begin with the tag.
-    """
-    names, depth = path.strip("/").split("/"), tag.count("/") + 1
-    # Writers tidy tags, but not folders.
-    fits = len(names) > depth and metric_key("/".join(names[:depth])) == metric_key(tag)
-    return "/".join(names[depth:]) if fits else None
-
-
-def _holds_lines(folder: Folder) -> bool:
-    """Return whether TensorBoard's `add_scalars` wrote a folder, with a subfolder per line.
-
-    Only the tags tell it from a folder of runs.
-    """
-    if folder.files:
-        return False
-    files = [(p, each, name) for p, each in folder.walk(f"{folder.name}/") for name in each.files]
-    if not all(is_event_file(name) and not writer_of(name) for _, _, name in files):
-        return False
-    tags = ((path, each.peek(name, _probe_tag)) for path, each, name in files)
-    fitting = (line_name(tag, path) is not None for path, tag in tags if tag is not None)
-    return next(fitting, False) and all(fitting)
-
-
-def _probe_tag(stream: BinaryIO) -> str | None:
-    """Return an event file's only tag, "" if it has several, or None if it has none yet."""
-    from registry.formats.events import read_head
-
-    try:
-        tags = list(read_head(stream).scalars)
-    except FormatError:
-        return None
-    return "" if len(tags) > 1 else next(iter(tags), None)

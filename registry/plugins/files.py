@@ -3,13 +3,14 @@
 import base64
 import hashlib
 import json
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from registry.base import limits
 from registry.base.masking import masked
+from registry.base.opening import sha256_of
 from registry.errors import FormatError
 from registry.formats.models.values import ModelFile, NotAModel, ParameterGroup
 from registry.plugins.cache import (
@@ -25,6 +26,7 @@ from registry.plugins.cache import (
 )
 from registry.plugins.events import EventLog, read_event_logs
 from registry.plugins.folder import NOT_REGULAR
+from registry.plugins.model_reader import ModelReader
 from registry.plugins.records import File, OptimizerGroup
 
 if TYPE_CHECKING:
@@ -73,6 +75,7 @@ class RunFiles:
         hashing: bool,
         is_loose: bool,
         row: DatabaseRun | None = None,
+        models: ModelReader | None = None,
     ) -> None:
         #: The name of the run's folder.
         self.name = name
@@ -86,7 +89,7 @@ class RunFiles:
         self._cache = cache
         self._hashing = hashing
         self._row = row
-        self._seen: dict[str, ModelFile] = {}
+        self._models = models or ModelReader(cache, sampling=hashing)
         self._parsers: dict[str, object] = dict.fromkeys(
             (MODEL, HASH, EVENTS, STREAM, LOG, SUPPORT)
         )
@@ -166,19 +169,7 @@ class RunFiles:
         folder = path[: path.rfind("/") + 1]
 
         def fresh(stream: BinaryIO, earlier: Note) -> Note:
-            from registry.formats.models import read_model
-
-            def sibling(name: str) -> BinaryIO:
-                needs.append(folder + name)
-                if folder + name not in self._entries:
-                    raise FormatError(f"its part {name} is missing")
-                return self._cache.open(folder + name)
-
-            def read(hashing: bool) -> ModelFile:
-                options = {"hashing": hashing, "sampling": self._hashing}
-                name = path[len(folder) :]
-                return read_model(stream, name, **options, sibling=sibling, seen=self._seen)
-
+            read = partial(self._models.read, stream, path, needs)
             try:
                 if earlier.get("digest") and self._cache.is_unchanged(earlier):
                     # Only the reader has changed, so the hashes still hold.
@@ -188,7 +179,7 @@ class RunFiles:
                         value |= {key: old[key] for key in ("sha256", "digest", "parts")}
                         self._keep_samples(old["digest"], model)
                         return {"value": value, "digest": old["sha256"], "hashed": True}
-                model = read(self._hashing)
+                model = read(hashing=self._hashing)
                 value = self._without_bulk(model)
                 self._keep_samples(value["digest"], model)
             except NotAModel as error:
@@ -245,15 +236,6 @@ class RunFiles:
 def cache_of(files: RunFiles) -> FileCache:
     """Return the cache behind a run's files, for helpers that add entries of their own."""
     return files._cache
-
-
-def sha256_of(stream: BinaryIO, most: int = sys.maxsize) -> str:
-    """Return the SHA-256 of a stream, or of its first `most` bytes, in hex."""
-    digest = hashlib.sha256()
-    while piece := stream.read(min(most, limits.MIB)):
-        digest.update(piece)
-        most -= len(piece)
-    return digest.hexdigest()
 
 
 def _model(path: str, folder: str, read: dict[str, Any]) -> Model:

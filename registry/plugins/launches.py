@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from registry.curves.metrics import counts_steps, find_metric, is_evaluation
 from registry.curves.units import Span
 from registry.plugins import layout
-from registry.plugins.events import EventLog, line_name, writer_of
+from registry.plugins.events import EventLog
 from registry.plugins.fields import real
 from registry.plugins.files import RunFiles
+from registry.plugins.folder import line_name, writer_of
 from registry.plugins.logs import LaunchLog, split_log, step_range
 from registry.plugins.records import Curve, Launch, Mark, Numbers
 

@@ -6,8 +6,7 @@ from typing import BinaryIO
 
 from registry.formats.text import read_head
 from registry.plugins.cache import TABLE_ENDINGS
-from registry.plugins.events import writer_subfolders
-from registry.plugins.folder import Folder, is_event_file
+from registry.plugins.folder import Folder, is_event_file, writer_subfolders
 
 _MODEL_ENDINGS = (".pt", ".ckpt", ".safetensors", ".onnx", ".pth.tar", ".pt.tar", ".ckpt.tar")
 _INDEX_ENDINGS = (".safetensors.index.json", ".bin.index.json")

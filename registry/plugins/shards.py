@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from registry.formats.documents import read_json
 from registry.plugins.fields import mapping
-from registry.plugins.records import Checkpoint, File, Run
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # queries use `shard_of`, and should not wait for the readers to load
     from registry.plugins.files import RunFiles
+    from registry.plugins.records import Checkpoint, Run
 
 _MOST_SHARDS = 10_000
 #: How shards are named, the name of the index that their loader needs, and the first one's number.
@@ -87,7 +86,7 @@ def _are_shards(paths: list[str], files: "RunFiles") -> bool:
     return sorted(shard.number or 0 for shard in shards) == list(range(len(shards)))
 
 
-def add_missing_parts(run: Run, files: "RunFiles") -> None:
+def add_missing_parts(run: "Run", files: "RunFiles") -> None:
     """Add each sharded model's index and other shards to its checkpoint, even if they are gone."""
     for behavior in run.behaviors:
         for checkpoint in behavior.checkpoints:
@@ -97,8 +96,10 @@ def add_missing_parts(run: Run, files: "RunFiles") -> None:
                     _add_parts(checkpoint, group[0], files)
 
 
-def _add_parts(checkpoint: Checkpoint, path: str, files: "RunFiles") -> None:
+def _add_parts(checkpoint: "Checkpoint", path: str, files: "RunFiles") -> None:
     """Add the index and the siblings of the shard at `path` to its checkpoint."""
+    from registry.plugins.records import File
+
     shard = shard_of(path)
     assert shard is not None
     needed = [*filter(None, [shard.index]), *shard.siblings]
@@ -114,6 +115,8 @@ def _add_parts(checkpoint: Checkpoint, path: str, files: "RunFiles") -> None:
 
 def parse_shard_index(data: bytes) -> list[str]:
     """Return the names of the shards that an index lists."""
+    from registry.formats.documents import read_json
+
     entries = mapping(mapping(read_json(data)).get("weight_map")).values()
     names = (name for entry in entries for name in (entry if isinstance(entry, list) else [entry]))
     return sorted({name for name in names if isinstance(name, str) and "/" not in name})

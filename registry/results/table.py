@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
 
 from registry.errors import import_optional
 
@@ -16,10 +16,49 @@ Row = TypeVar("Row")
     kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,)
 )
 class Result:
-    """The base of results. Each subclass becomes a frozen dataclass that is built by keywords."""
+    """The base of results. Each subclass becomes a frozen dataclass that is built by keywords.
+
+    They share the methods below. Having `dataclass` compile its own for each would add a tenth to
+    the time that a command takes to start.
+    """
+
+    #: Each field's default, in order, and the names of the fields that have none or make one.
+    _defaults: ClassVar[dict[str, Any]]
+    _required: ClassVar[set[str]]
+    _factories: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        kind: Any = dataclass(init=False, repr=False, eq=False, kw_only=True)(cls)
+        fields = dataclasses.fields(kind)
+        cls._defaults = {field.name: field.default for field in fields}
+        cls._factories = {f.name: f.default_factory for f in fields if f.default_factory != MISSING}
+        cls._required = {f.name for f in fields if f.default is MISSING} - cls._factories.keys()
+
+    def __init__(self, /, **given: Any) -> None:
+        values = vars(self)
+        values.update(self._defaults)
+        for name, make in self._factories.items():
+            values[name] = make()
+        values.update(given)
+        if len(values) > len(self._defaults) or not given.keys() >= self._required:
+            wrong = (given.keys() - self._defaults.keys()) | (self._required - given.keys())
+            raise TypeError(f"{type(self).__name__} got unknown fields, or lacks some: {wrong}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __delattr__(self, name: str) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot delete field {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(getattr(self, name) for name in self._defaults))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
 
     def _repr_html_(self) -> str:
         """Show the fields as a table in a notebook."""

@@ -12,11 +12,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from registry.base import locations
+from registry.base.opening import sha256_of
 from registry.base.wording import list_some
 from registry.errors import FormatError, VaultError
 from registry.formats.models.values import NotAModel
 from registry.plugins import layout, roles, shards
-from registry.plugins.files import sha256_of
 from registry.plugins.support import is_safe, is_support
 from registry.results import Fetched, Package, PackedFile
 from registry.vault import transfer

@@ -7,9 +7,8 @@ import sqlalchemy as sa
 
 from registry.base import locations
 from registry.base.limits import SUPPORT_FILE_BYTES
-from registry.base.wording import list_some
+from registry.base.wording import command, list_some
 from registry.derive import stages
-from registry.derive.findings.finding import command
 from registry.errors import AmbiguousError, ConflictError, NotFoundError
 from registry.plugins.roles import weight_files
 from registry.query import selection

@@ -13,12 +13,10 @@ from typing import Literal, TypeAlias
 import sqlalchemy as sa
 
 from registry.base import locations
-from registry.base.wording import list_some
-from registry.derive.findings.finding import command
+from registry.base.wording import command, list_some
 from registry.derive.lineage.declared import base_checkpoint, needed_base
 from registry.errors import NotFoundError, VaultError
 from registry.plugins import roles, support
-from registry.plugins.records import File
 from registry.query import checkpoints, selection
 from registry.query.refs import Target
 from registry.results import Package, PackedFile
@@ -317,6 +315,8 @@ def _as_kept(
 
 def _with_roles(files: list[PackedFile]) -> list[PackedFile]:
     """Mark the files that are needed only to resume training."""
+    from registry.plugins.records import File  # slow to load
+
     found = roles.roles_of([File(path=file.name) for file in files])
     return [
         replace(file, is_resume_state=role == "resume" or roles.is_training_record(file.name))

@@ -10,10 +10,9 @@ from functools import partial
 import sqlalchemy as sa
 
 from registry.base import caller, limits, locations
-from registry.base.opening import open_file
+from registry.base.opening import open_file, sha256_of
 from registry.errors import FormatError
 from registry.formats.secrets import may_hold_secrets, without_secrets
-from registry.plugins.files import sha256_of
 from registry.plugins.support import find_support
 from registry.results import PackedFile
 from registry.store import rows

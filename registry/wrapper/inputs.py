@@ -11,11 +11,10 @@ from functools import lru_cache
 from typing import Any
 
 from registry.base import limits, locations
-from registry.base.opening import open_file
+from registry.base.opening import open_file, sha256_of
 from registry.errors import FormatError
 from registry.formats.models import read_model
 from registry.plugins import layout, roles, shards
-from registry.plugins.files import sha256_of
 from registry.plugins.run_manifest import NAME
 from registry.plugins.support import is_support
 from registry.wrapper.journal import FileRead, Program

@@ -120,7 +120,7 @@ def test_no_worker_outlives_the_command(database, tmp_path, how):
 def test_ctrl_c_while_workers_start_prints_no_traceback(lite, results, delay):
     line = command.line(lite.database, "ingest", results, "--jobs", "2")
     with command.started(line, start_new_session=True) as ingest:
-        # With the command and the tracker of multiprocessing, the first worker makes three.
+        # The command, and its two workers.
         command.wait_until(lambda: len(members(ingest.pid)) >= 3)
         time.sleep(delay)
         os.killpg(ingest.pid, signal.SIGINT)

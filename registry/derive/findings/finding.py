@@ -1,6 +1,5 @@
 """What a rule yields, and the wording that rules share."""
 
-import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -17,11 +16,6 @@ def some(items: Sequence[object]) -> str:
     """List the first three items for a message, and count the rest."""
     shown = ", ".join(map(str, items[:3]))
     return shown if len(items) <= 3 else f"{shown} and {len(items) - 3} more"
-
-
-def command(*words: str) -> str:
-    """Format a `registry` command for a message."""
-    return f"`registry {shlex.join(words)}`"
 
 
 def at(step: int | None) -> str:

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-from registry.base.wording import distinguishable
-from registry.derive.findings.finding import Alert, command, some
+from registry.base.wording import command, distinguishable
+from registry.derive.findings.finding import Alert, some
 from registry.derive.lineage.suggested import suggest_parents
 from registry.store.facts import StoredBehavior
 from registry.store.tables import CheckpointRow, EdgeRow, LinkRow, ManifestRow, NoiseRow, SeriesRow

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from registry.base.wording import command
 from registry.derive import requirements
-from registry.derive.findings.finding import Alert, at, command, some
+from registry.derive.findings.finding import Alert, at, some
 from registry.derive.lineage.declared import base_checkpoint, needed_base
 from registry.plugins.roles import weight_files
 from registry.store.facts import StoredBehavior

@@ -35,7 +35,7 @@ from registry.ingest.reading.plan import (
 from registry.ingest.reading.probes import Probes
 from registry.ingest.reading.read import Result, Task, are_intact, check, read_in_full, read_run
 from registry.ingest.reading.result_files import find_results
-from registry.ingest.reading.workers import choose_workers, read_ahead, total_bytes
+from registry.ingest.reading.workers import choose_workers, read_ahead, total_bytes, usable_cores
 from registry.ingestors import catalog
 from registry.plugins.lm_eval import Results
 from registry.results import IngestedRun, IngestReport, Problem, Unread
@@ -183,6 +183,7 @@ class _Ingest:
     def _tasks(self, jobs: list[Job]) -> Iterator[Task]:
         """Yield a reading task for each job, with the cache of the stored run it should be."""
         options = self._options
+        threads = options.jobs or usable_cores()
         for start in range(0, len(jobs), 256):
             part = jobs[start : start + 256]
             ids = [expected.run_id for _, expected in part if expected is not None]
@@ -190,6 +191,8 @@ class _Ingest:
             for found, expected in part:
                 entries = self._survey_of(found).entries[found.location]
                 task = Task(found, entries, options.hashing and not options.dry_run, options.reread)
+                # The clients of some stores cannot be shared between threads.
+                task.threads = 1 if locations.is_url(found.folder) else threads
                 if expected is not None:
                     task.expected, task.cache, task.sources = memories[expected.run_id]
                 yield task

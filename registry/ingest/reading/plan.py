@@ -34,7 +34,8 @@ def sign(found: FoundRun, survey: Survey, *, hashing: bool) -> None:
 
     A run with an unreadable part gets no signature, and so is read again.
     """
-    if any(locations.join(found.folder, path) in survey.failures for path in found.hidden):
+    hidden = (locations.join(found.folder, path) for path in found.hidden)
+    if survey.failures and not survey.failures.keys().isdisjoint(hidden):
         found.signature = None
         return
     options = [found.rankings, found.hidden, found.relabels and found.project]

@@ -3,29 +3,31 @@
 import os
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from registry.base import locations
-from registry.base.opening import DatabaseFault, open_database, open_file
+from registry.base.opening import DatabaseFault, open_database, open_file, sha256_of
 from registry.errors import FormatError
 from registry.ingest.messages import Failure, FoundRun, Part, Reading, describe
 from registry.ingest.reading import unread
 from registry.ingest.reading.plan import version_of, witness_of
+from registry.ingest.reading.support_files import add_support_files
 from registry.ingest.reading.ties.combining import combine, needs_all_points
 from registry.ingestors import catalog
 from registry.plugins import cache, manifests
 from registry.plugins.cache import FileCache, Source
 from registry.plugins.evaluations import add_evaluations
-from registry.plugins.files import DatabaseRun, RunFiles, sha256_of
+from registry.plugins.files import DatabaseRun, RunFiles
 from registry.plugins.folder import Entries
 from registry.plugins.launches import as_record
+from registry.plugins.model_reader import ModelReader
 from registry.plugins.records import Behavior, Checkpoint, Run
 from registry.plugins.run_manifest import add_run_manifest
 from registry.plugins.shards import add_missing_parts
-from registry.plugins.support import add_support_files
 
 Result: TypeAlias = Reading | Failure
 #: Reads the record at a location with an ingestor's `read`, through a cache of that record's files.
@@ -48,6 +50,8 @@ class Task:
     fatal: tuple[str, ...] = ()
     #: A file in which to note each path before it is opened.
     trail: str | None = None
+    #: How many of the run's large model files may be read at once.
+    threads: int = 1
 
 
 def read_runs(tasks: list[Task]) -> list[Result]:
@@ -99,16 +103,18 @@ def _read(task: Task) -> Reading:
     def read(location: str, folder: str, ingest: Callable[[RunFiles], Run], own: FileCache) -> Run:
         """Run an ingestor on one folder, and add the shards, manifests and evaluations there."""
         name, is_loose = locations.leaf(folder), location != folder
-        files = RunFiles(
-            name, own, hashing=task.hashing, is_loose=is_loose, row=_database_row(location)
-        )
+        models = ModelReader(own, sampling=task.hashing, threads=task.threads)
+        row = _database_row(location)
+        files = RunFiles(name, own, hashing=task.hashing, is_loose=is_loose, row=row, models=models)
         files.patterns = found.patterns
-        run = ingest(files)
-        for behavior in run.behaviors:
-            behavior.launches = [as_record(launch) for launch in behavior.launches]
-        add_missing_parts(run, files)
-        manifests.add_manifests(run, files, had_manifests if folder == found.folder else set())
-        add_evaluations(run, files)
+        with closing(models):
+            run = ingest(files)
+            for behavior in run.behaviors:
+                behavior.launches = [as_record(launch) for launch in behavior.launches]
+            add_missing_parts(run, files)
+            known = had_manifests if folder == found.folder else set()
+            manifests.add_manifests(run, files, known)
+            add_evaluations(run, files)
         return run
 
     if found.parts:

@@ -94,15 +94,15 @@ class TreeScanner:
     def glance(self, location: str, most: int) -> Folder | None:
         """List three levels of a folder, or return None if they hold more than `most` folders."""
         tree = Tree(self._folder(location))
-        level = [tree.root]
-        for _ in range(3):
-            most -= len(level)
-            if most < 0:
-                return None
-            for folder in level:
-                for name, _ in self._list(folder, "", tree, is_glance=True):
-                    folder.folders[name] = self._folder(locations.join(folder.location, name), name)
-            level = [child for folder in level for child in folder.folders.values()]
+        pending, listed = deque([(tree.root, 1)]), 1
+        while pending:
+            folder, level = pending.popleft()
+            for name, _ in self._list(folder, "", tree, is_glance=True):
+                folder.folders[name] = self._folder(locations.join(folder.location, name), name)
+            if level < 3:
+                pending += ((child, level + 1) for child in folder.folders.values())
+                if (listed := listed + len(folder.folders)) > most:
+                    return None
         return tree.root
 
     def remote(self, url: str) -> tuple[Tree, str | None]:

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from glob import glob
 from pathlib import Path
 from signal import SIGINT
 from typing import Any
@@ -56,11 +58,14 @@ def choose_workers(runs: list[Entries], jobs: int | None, scheduler: str | None)
     if scheduler is not None and runs:
         return Cluster(scheduler)
     if jobs is None:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
         is_small = len(runs) < 64 and sum(map(total_bytes, runs)) < 256 * MIB
-        jobs = 1 if is_small else min(cores, 16, len(runs))
+        jobs = 1 if is_small else min(usable_cores(), 16, len(runs))
     return Processes(jobs) if jobs > 1 and runs else Workers()
+
+
+def usable_cores() -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
 
 
 def read_ahead(workers: Workers, tasks: Iterable[Task]) -> Iterator[tuple[Task, Result]]:
@@ -110,11 +115,13 @@ def _batches(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         yield batch
 
 
-def _start_worker(lifeline: Any) -> None:
+def _start_worker(lifeline: Any, parents_end: Any) -> None:
     """Set up a worker process. It ignores Ctrl-C, and exits when its parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parents_end.close()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000, 10, 10)
+    gc.set_threshold(500_000, 10, 10)
+    gc.freeze()  # what a fork has inherited, such as connections, is not its own to close
 
     def watch() -> None:
         with suppress(EOFError, OSError):
@@ -144,11 +151,21 @@ def _holding_ctrl_c() -> Iterator[None]:
         signal.raise_signal(SIGINT)
 
 
+def _can_fork() -> bool:
+    """Return whether this is a Linux process with a single thread, which is safe to fork.
+
+    A forked worker need not import everything again.
+    """
+    return sys.platform == "linux" and len(glob("/proc/self/task/*")) == 1
+
+
 class _Pool:
     def __init__(self, jobs: int) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("fork" if _can_fork() else "spawn")
         self._theirs, self._ours = context.Pipe(duplex=False)
-        self._executor = ProcessPoolExecutor(jobs, context, _start_worker, (self._theirs,))
+        self._executor = ProcessPoolExecutor(
+            jobs, context, _start_worker, (self._theirs, self._ours)
+        )
 
     def submit(self, tasks: list[Task]) -> Future[list[Result]]:
         with _holding_ctrl_c():  # it may start a worker
@@ -168,6 +185,8 @@ class Processes(Workers):
     """Reads in local worker processes, and survives the death of one."""
 
     def __init__(self, jobs: int) -> None:
+        import numpy  # noqa: F401  # once for this process and all its forks
+
         self._jobs = jobs
         self._pool = _Pool(jobs)
         self._solitary: _Pool | None = None
@@ -197,7 +216,7 @@ class Processes(Workers):
         """Read a run in a process of its own, leaving out each file that kills that process."""
         with tempfile.TemporaryDirectory() as scratch:
             trail = Path(scratch, "trail")
-            task = replace(task, trail=str(trail))
+            task = replace(task, trail=str(trail), threads=1)
             while len(task.fatal) <= _MOST_FATAL_FILES:
                 trail.write_text("")
                 self._solitary = self._solitary or _Pool(1)

@@ -49,10 +49,17 @@ _TYPES: dict[type, sa.types.TypeEngine[Any]] = {
 
 
 class TableRow:
-    """The base class of all tables' rows."""
+    """The base class of all tables' rows. Sharing its methods makes commands start sooner."""
 
     table: ClassVar[sa.Table]
     key_of: ClassVar["attrgetter[Any]"]
+    _compared: ClassVar["attrgetter[Any]"]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._compared(self) == self._compared(other)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
 class Col(Generic[Value]):
@@ -97,7 +104,9 @@ def table(
     """Make the decorated class a dataclass, and give it a SQLAlchemy table of this name."""
 
     def declare(kind: type[AnyRow]) -> type[AnyRow]:
-        columns = map(_sql_column, dataclasses.fields(dataclasses.dataclass(kw_only=True)(kind)))  # type: ignore[arg-type]
+        fields = dataclasses.fields(dataclasses.dataclass(kw_only=True, eq=False, repr=False)(kind))  # type: ignore[arg-type]
+        kind._compared = attrgetter(*(field.name for field in fields if field.compare))
+        columns = map(_sql_column, fields)
         kind.table = sa.Table(name, metadata, *columns, *constraints, info={"row": kind}, **options)
         for each in kind.table.columns:
             setattr(kind, each.name, each)
@@ -146,9 +155,11 @@ def one_of(name: str, *allowed: str, label: str | None = None) -> sa.CheckConstr
 
 
 def unique_where(label: str, condition: str, *names: str) -> sa.Index:
-    """Make a unique index over the rows that meet an SQL condition."""
-    where = sa.text(condition)
-    return sa.Index(label, *names, unique=True, sqlite_where=where, postgresql_where=where)
+    """Make a unique index over the rows that meet an SQL condition.
+
+    Naming PostgreSQL here would import its dialect for every command, so `migrations/env.py` does.
+    """
+    return sa.Index(label, *names, unique=True, sqlite_where=sa.text(condition))
 
 
 ACTOR = "Who did it: the token's name over HTTP, else the login name."

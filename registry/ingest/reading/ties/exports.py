@@ -16,13 +16,13 @@ import xxhash
 
 from registry.base import locations
 from registry.base.limits import MIB
+from registry.base.opening import sha256_of
 from registry.errors import FormatError
 from registry.formats import models
 from registry.ingest.reading.probes import Probes
 from registry.ingest.reading.ties.groups import FoundRecord, Groups, is_deployed
 from registry.ingestors import catalog
 from registry.plugins import layout
-from registry.plugins.files import sha256_of
 from registry.plugins.folder import Probe
 from registry.plugins.saves import natural
 from registry.plugins.shards import shard_of
