@@ -62,6 +62,8 @@ def differences(rows, clean):
 
 #: In this one a tree moves just as a run that seemed overwritten turns out to be part of its heir.
 RARE = [("hf", 29)]
+#: In these it moves while the parts of a tied run are stored as runs of their own.
+RARE += [("mlflow", 36), ("wandb", 82), ("wandb", 93), ("wandb", 95)]
 
 
 CASES = [

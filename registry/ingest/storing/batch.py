@@ -23,6 +23,7 @@ from registry.ingest.storing.identity import PossibleRun, Verdict
 from registry.ingest.storing.merge import merge_run
 from registry.ingest.storing.merge.context import set_sources
 from registry.ingest.storing.merge.curves import PointsAreMissing
+from registry.ingest.storing.moves import FormerPart, parts_before_moves
 from registry.store import rows, values
 from registry.store.points import NewPoints
 from registry.store.run_rows import RunRows
@@ -75,6 +76,8 @@ class BatchMerge:
         self.merged: dict[int, Reading] = {}
         self._runs_with: dict[str, set[int]] = defaultdict(set)
         self._runs: dict[int, RunRow] = {}
+        #: By the location of a tied run, what `parts_before_moves` found for it.
+        self._former_parts: dict[str, list[FormerPart]] = {}
         self._witnesses = {reading.witness for reading in batch.readings} - {None}
         related = self._find_related()
         asked = [
@@ -133,6 +136,7 @@ class BatchMerge:
             place = reading.found
             near = at[place.location] | (self._runs.keys() & set(place.overlaps))
             ids = namesakes[values.label(place.name)].union(*(loose[k] for k in keys if k in loose))
+            ids |= self._find_former_parts(place, near | ids)
             far = [self._runs[i] for i in ids - near]
             present = (run for run in far if run.presence == "present")
             if ask := {r.run_id: r for r in present if r.location not in self._batch.places}:
@@ -144,6 +148,27 @@ class BatchMerge:
             )
         self.receipt.look_at = list(map(as_known_run, unknown.values()))
         return related
+
+    def _find_former_parts(self, found: FoundRun, run_ids: set[int]) -> set[int]:
+        """Note the runs that may be parts of a tied run from before it moved. Returns their ids."""
+        parts = parts_before_moves(self._connection, found, run_ids)
+        parts = [part for part in parts if not self._is_untouched(part.run)]
+        self._former_parts[found.location] = parts
+        self._runs |= {part.run.run_id: part.run for part in parts}
+        return {part.run.run_id for part in parts}
+
+    def _left_behind(self, reading: Reading, same: RunRows) -> list[PossibleRun]:
+        """List the runs that are gone from where this run's parts were before it moved."""
+        found = {}
+        for part in self._former_parts[reading.found.location]:
+            run = self.changes.run(part.run.run_id)
+            is_unchanged = run and (run.location, run.merged_into) == (part.run.location, None)
+            if not is_unchanged or part.whole != same.run.run_id or part.run.forgotten:
+                continue
+            if not self._is_in_place(part.run.run_id):
+                stored = presence.rebased(self.changes[part.run.run_id], part.folder)
+                found[part.run.run_id] = PossibleRun(stored, reading, overlaps=True)
+        return list(found.values())
 
     def _is_foreign(self, run: RunRow) -> bool:
         """Return whether a run is on another machine's disk, as far as is known."""
@@ -186,8 +211,7 @@ class BatchMerge:
         location = reading.found.location
         try:
             candidates = self._candidates(reading, runs)
-            if unchecked := [source for each in candidates for source in each.unchecked()]:
-                self.receipt.questions.append(Question(location, unchecked))
+            if self._asks_about_files(location, candidates):
                 return
             own = [each for each in candidates if not self._is_foreign(each.run)]
             if not any(each.is_here for each in own):
@@ -200,6 +224,14 @@ class BatchMerge:
             verdict = identity.identify(own, elsewhere)
             if verdict.displaced is not None and self._is_foreign(verdict.displaced.run):
                 verdict.displaced = None
+            if verdict.same is not None and not verdict.same.run.forgotten:
+                left = self._left_behind(reading, verdict.same)
+                if self._asks_about_files(location, left):
+                    return
+                taken = {each.run.run_id for each in (verdict.same, *verdict.parts)}
+                verdict.parts += [
+                    c.stored for c in left if c.run.run_id not in taken and c.is_part()
+                ]
             self._apply(reading, verdict)
         except PointsAreMissing:
             if reading.only_for is None:
@@ -211,6 +243,12 @@ class BatchMerge:
             raise
         except Exception as error:
             self._fail(reading, error)
+
+    def _asks_about_files(self, location: str, candidates: list[PossibleRun]) -> bool:
+        """Ask whether these runs' files are intact in a folder. Returns False if that is known."""
+        if unchecked := [source for each in candidates for source in each.unchecked()]:
+            self.receipt.questions.append(Question(location, unchecked))
+        return bool(unchecked)
 
     def _fail(self, reading: Reading, error: Exception) -> None:
         """Record in the receipt that a run could not be stored."""

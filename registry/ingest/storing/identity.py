@@ -97,7 +97,7 @@ def _has_output(stored: RunRows) -> bool:
 class PossibleRun:
     """A stored run that a reading may be, with the evidence for and against."""
 
-    def __init__(self, stored: RunRows, reading: Reading) -> None:
+    def __init__(self, stored: RunRows, reading: Reading, *, overlaps: bool = False) -> None:
         self.stored, self.run = stored, stored.run
         self._reading = reading
         self._files = FileHistory(stored, reading)
@@ -105,7 +105,8 @@ class PossibleRun:
         self.shared = self.marks & marks_of(reading)
         self.is_at_place = self.run.location == reading.found.location
         self.is_here = self.is_at_place and self.run.presence == "present"
-        self.overlaps = self.run.run_id in reading.found.overlaps
+        #: Its folder is part of this one, or was before both were moved.
+        self.overlaps = overlaps or self.run.run_id in reading.found.overlaps
         #: All the files that it had when it was last read are in this folder.
         self.is_intact = not self._files.just_lost or self._has_only_damaged_models()
         if self._files.has_lost and all(source.kind == "other" for source in self._files.intact):
