@@ -2,7 +2,14 @@
 
 import math
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+#: How many seconds, milliseconds, microseconds and nanoseconds make a second.
+_TIME_UNITS = (1, 1e3, 1e6, 1e9)
 
 
 def mapping(value: object) -> dict[str, Any]:
@@ -36,9 +43,31 @@ def whole(value: object) -> int | None:
 
 
 def moment(value: object) -> float | None:
-    """Return a value as seconds since 1970, or None if it is no plausible timestamp."""
-    number = real(value)
-    return number if number is not None and 0 < number < 1e11 else None
+    """Return a timestamp as seconds since 1970, or None if it is no plausible one.
+
+    It may be in seconds, milliseconds, microseconds or nanoseconds. Its size tells which.
+    """
+    number = real(value) or 0
+    return next((number / unit for unit in _TIME_UNITS if _is_plausible(number / unit)), None)
+
+
+def moments(timestamps: Any) -> "NDArray[np.float64]":
+    """Do what `moment` does for many numbers at once, with NaN in place of None."""
+    import numpy as np
+
+    given = np.asarray(timestamps, np.float64)
+    seconds = np.full(len(given), np.nan)
+    for unit in _TIME_UNITS:
+        fits = _is_plausible(scaled := given / unit)
+        if fits.all():
+            return scaled
+        seconds[fits] = scaled[fits]
+    return seconds
+
+
+def _is_plausible(seconds: Any) -> Any:
+    """Return whether a time, or each of an array, lies between the years 2001 and 2286."""
+    return (seconds >= 1e9) & (seconds < 1e10)
 
 
 def utc_time(value: object) -> float | None:

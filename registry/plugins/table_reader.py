@@ -21,7 +21,7 @@ from registry.formats import pieces
 from registry.formats.pieces import Block, BlockColumn, Bookmark, Pieces
 from registry.formats.text import excerpt, read_head
 from registry.plugins import layout
-from registry.plugins.fields import real, whole
+from registry.plugins.fields import moments, real, whole
 from registry.plugins.logs import LogChunk, check_curve_count, check_value_count
 
 #: The most telling first.
@@ -116,12 +116,17 @@ class TableReader:
 
     def _renamed(self, block: Block) -> Block:
         """Rename the value column of a one-metric table to `y`, so it is not taken for a step."""
-        if self._metric is None or not block.rows:
+        metric = self._metric
+        if metric is None or not block.rows:
             return block
         if "step" not in block.columns:
             raise FormatError("no column is named step")
-        columns = block.columns.items()
-        return Block(block.rows, {n if n in ("step", "timestamp") else "y": c for n, c in columns})
+        kept = {name: c for name, c in block.columns.items() if name in ("step", "timestamp")}
+        others = [name for name in block.columns if name not in kept]
+        # The header has the metric's name without its folders. Any further column is a person's.
+        if value := min(others, key=lambda name: not metric.endswith(name), default=None):
+            kept["y"] = block.columns[value]
+        return Block(block.rows, kept)
 
     def _read_all(self) -> LogChunk | None:
         """Read the table from the top. Gives None if it has no rows."""
@@ -323,12 +328,12 @@ def _numbers(column: BlockColumn) -> _Sparse:
 
 
 def _times(column: BlockColumn, numbers: _Sparse) -> _Sparse:
-    """Return the cells that are seconds or milliseconds since 1970, or a date with a time zone."""
+    """Return the cells that are timestamps or dates with a time zone, as seconds since 1970."""
     if len(numbers.rows) < len(column.rows):
         cells = [_parse_date(cell) if (n := real(cell)) is None else n for cell in column.cells]
         numbers = _known(column.rows, cells, np.float64)
-    times = np.where(numbers.values < 1e10, numbers.values, numbers.values / 1000)
-    return _Sparse(numbers.rows, times).where((times > 1e9) & (times < 1e10))
+    times = moments(numbers.values)
+    return _Sparse(numbers.rows, times).where(~np.isnan(times))
 
 
 def _parse_date(cell: object) -> float | None:

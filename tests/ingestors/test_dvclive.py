@@ -55,3 +55,10 @@ def test_a_bad_table_is_named_and_costs_only_itself(lite, tmp_path):
     lite.ingest(tmp_path)
     assert problems(lite) == {"acc.tsv": "no column is named step"}
     assert rows(lite, "SELECT name FROM metrics") == [("loss",)]
+
+
+def test_a_column_of_remarks_does_not_replace_the_values(lite, tmp_path):
+    table = "step\tseen\tloss\tremark\n0\t7\t0.5\tfine\n1\t8\t0.25\tfine\n"
+    write(tmp_path / "dvclive/plots/metrics/train/loss.tsv", table)
+    lite.ingest(tmp_path)
+    assert [point.value for point in lite.curve("dvclive", "train/loss")] == [0.5, 0.25]

@@ -237,3 +237,18 @@ def test_a_best_folder_without_weights_is_said_to_be_so(lite, run):
     (run / "checkpoint-20" / "model.safetensors").unlink()
     lite.ingest(run)
     assert lite.resolve(f"{run.name}@best").remark.endswith("lacks its weights.")
+
+
+def test_a_checkpoint_of_fsdp_is_opened(lite, run):
+    dcp = FRAMEWORKS.parent / "models/dcp"
+    folder = max(run.glob("checkpoint-*"))
+    (folder / "model.safetensors").unlink()
+    shutil.copytree(dcp / "sharded", folder / "pytorch_model_fsdp_0")
+    shutil.copytree(dcp / "plain", folder / "optimizer_0")
+    write(run.parent / "whole/model.safetensors", (dcp / "model.safetensors").read_bytes())
+    lite.ingest(run.parent)
+    (whole,) = lite.checkpoints("whole")
+    sharded = lite.checkpoints(folder)[0]
+    assert (sharded.weights_digest, sharded.is_complete) == (whole.weights_digest, True)
+    assert sharded.weights_digest is not None
+    assert not problems(lite)

@@ -1,3 +1,4 @@
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -288,3 +289,14 @@ def test_a_store_among_the_results(lite, tmp_path, written, expected):
     write(experiment / identity / "metrics/loss", "1700000001000 0.5 0\n")
     lite.ingest(tmp_path)
     assert runs(lite) == expected
+
+
+@pytest.mark.parametrize("digits", ["", "000", "000000"])
+def test_times_in_another_unit_than_milliseconds(lite, tmp_path, digits):
+    project = sample("mlflow/lightning", tmp_path / "project")
+    for path in (*project.rglob("meta.yaml"), *project.rglob("metrics/*")):
+        write(path, re.sub(r"\b(1\d{9})\d{3}\b", rf"\g<1>{digits}", path.read_text()))
+    lite.ingest(project)
+    (run,) = lite.runs()
+    times = [run.started_at, run.ended_at, *(p.logged_at for p in lite.curve(run.ref, "val_loss"))]
+    assert [time.year for time in times] == [2026] * 5

@@ -188,3 +188,14 @@ def test_mmcv_resumes_and_parents(lite, tmp_path):
     lite.ingest(tmp_path)
     assert [last for _, last in launches(lite, "det")] == [110, 220]
     assert edges(lite) == [("tuned", "det", 220, "initialized")]
+
+
+@pytest.mark.parametrize("mode", ["Train", "TRAIN", " train ", "training"])
+def test_mmcv_with_a_respelled_mode(lite, tmp_path, mode):
+    for name in ("usual", "respelled"):
+        train_mmcv(tmp_path / name, BY_EPOCH, EPOCHS, PROGRESS)
+    (log,) = (tmp_path / "respelled").glob("*.log.json")
+    assert '"train"' in log.read_text()
+    log.write_text(log.read_text().replace('"train"', f'"{mode}"'))
+    lite.ingest(tmp_path)
+    assert points(lite, "respelled", "loss") == points(lite, "usual", "loss") != []

@@ -685,3 +685,35 @@ def test_lines_read_by_column_give_what_single_lines_do(monkeypatch):
     by_column = scanned()
     monkeypatch.setattr(scanner, "_FEWEST_ALIKE", len(places))
     assert scanned() == by_column
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Running validation on the untrained model to get a baseline for this run",
+        "Evaluation before Training",
+    ],
+)
+def test_an_evaluation_before_the_first_epoch_is_no_training(lite, tmp_path, heading):
+    named = "Training\n" if "Training" in heading else ""
+    text = "".join(f"Epoch {n}\n{named}loss: {n}.5\n" for n in (1, 2, 3))
+    found = ingest(lite, tmp_path / "run", f"{heading}\nloss: 9.0\n{text}")
+    assert list(found.values()) == [[(1, 1.5), (2, 2.5), (3, 3.5)]]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_named"),
+    [
+        ("{n}:\tlearn: 0.{n}512\ttest: 0.{n}6\tbest: 0.6 (0)\ttotal: 50ms\tremaining: 4s", True),
+        ("2026-01-02 10:00:0{n} 第{n}轮 损失\uff1a0.{n}1 准确率\uff1a0.9{n}", True),
+        ("Época {n}/9 - pérdida: 0.{n}1 - exactitud: 0.9{n}", True),
+        ("Эпоха {n}, ошибка = 0,{n}1", True),
+        ("request {n} took: 0.{n}1 s", False),
+        ("worker {n} has version: 1.{n}.2", False),
+    ],
+)
+def test_a_log_with_unknown_words_is_named_as_unread(lite, tmp_path, line, is_named):
+    save(tmp_path / "run/model.pt", 1)
+    for name in ("run/train.log", "loose/train.log"):
+        write(tmp_path / name, "".join(line.format(n=n) + "\n" for n in range(1, 9)))
+    assert [each.kind for each in lite.ingest(tmp_path).unread] == ["log", "log"] * is_named

@@ -196,6 +196,8 @@ def _may_be_weights(path: str, *, has_main: bool) -> bool:
     name = base_name(path)
     if roles.is_partitioned(name) or layout.is_companion(name):
         return False
+    if name == layout.DISTRIBUTED_INDEX or name.endswith(".distcp"):
+        return not has_main and not roles.is_resume_state(path)  # FSDP saves the optimizer so too
     return layout.maybe_model(name) if has_main else layout.surely_model(name)
 
 

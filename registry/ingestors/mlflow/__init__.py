@@ -28,7 +28,7 @@ from registry.plugins import (
     read_yaml,
     tracking,
 )
-from registry.plugins.fields import mapping, utc_time, words
+from registry.plugins.fields import mapping, moments, utc_time, words
 from registry.plugins.files import cache_of
 from registry.plugins.launches import launches_of, make_points
 from registry.plugins.layout import base_name, folder_of
@@ -151,7 +151,7 @@ def _read_chunk(files: RunFiles, has_models: bool, then: dict[str, Any] | None) 
         if name not in last and all(point == points[0] for point in points):
             single_values[name] = values[0]
         last[name] = [times[-1], steps[-1]]
-        curves[name] = make_points(steps, values, [time / 1000 for time in times], times)
+        curves[name] = make_points(steps, values, moments(times), times)
     bookmark = then | {"position": position, "last": last, "single_values": single_values}
     return LogChunk(curves, bookmark)
 

@@ -18,10 +18,9 @@ from registry.ingestors.mlflow.record import (
     RunRecord,
     artifact_places,
     located_outputs,
-    seconds,
 )
 from registry.plugins import FormatError, Ties, masked
-from registry.plugins.fields import real, whole, words
+from registry.plugins.fields import moment, real, whole, words
 from registry.plugins.tracking import names_output
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ def list_runs(connection: "Connection", folder: str) -> list[tuple[Ties, str]]:
         ties = Ties(
             id=str(run),
             name=words(name),
-            started_at=seconds(started),
+            started_at=moment(started),
             has_points=run in counts,
             home=folder,
             outputs=located_outputs(written, folder, address),
@@ -119,8 +118,8 @@ def read_record(connection: "Connection", name: str, run: str) -> RunRecord:
         experiment=words(row[2]),
         status=words(row[3]),
         user=words(row[4]),
-        started_at=seconds(row[5]),
-        ended_at=seconds(row[6]),
+        started_at=moment(row[5]),
+        ended_at=moment(row[6]),
         params={str(key): str(value) for key, value in own["params"]},
         tags={str(key): str(value or "") for key, value in own["tags"]},
         datasets=[(str(dataset), words(purpose)) for dataset, purpose in own["datasets"]],

@@ -17,10 +17,9 @@ from registry.ingestors.mlflow.record import (
     RunRecord,
     artifact_places,
     located_outputs,
-    seconds,
 )
 from registry.plugins import Folder, FormatError, RunFiles, Ties, decode, masked, read_yaml
-from registry.plugins.fields import mapping, whole, words
+from registry.plugins.fields import mapping, moment, whole, words
 from registry.plugins.tracking import names_output
 
 #: Lightning's `checkpoints/` beside these is left to its own ingestor, and tied by the id.
@@ -108,7 +107,7 @@ def ties_of(folder: Folder) -> Ties:
         # Two folders with one id are copies, and no launches.
         scope=folder.name,
         name=meta.get("run_name"),
-        started_at=seconds(meta.get("start_time")),
+        started_at=moment(meta.get("start_time")),
         has_points=any(each.files for _, each in _walk_subfolder(folder, "metrics")),
         home=home,
         outputs=located_outputs(filter(None, written), home, artifacts, posixpath.basename(store)),
@@ -135,8 +134,8 @@ def read_record(files: RunFiles) -> RunRecord:
         experiment=words(_read_meta(files, f"../{_META}").get("name")),
         status=_STATUSES.get(whole(meta.get("status")) or 0),
         user=words(meta.get("user_id")),
-        started_at=seconds(meta.get("start_time")),
-        ended_at=seconds(meta.get("end_time")),
+        started_at=moment(meta.get("start_time")),
+        ended_at=moment(meta.get("end_time")),
         params=_read_values(files, "params/"),
         tags={name: text.strip() for name, text in _read_values(files, "tags/").items()},
     )

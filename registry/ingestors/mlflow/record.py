@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from registry.plugins import path_parts
-from registry.plugins.fields import moment, real
 from registry.plugins.tracking import located
 
 #: Milliseconds since 1970, step and value.
@@ -59,11 +58,6 @@ class RunRecord:
     models: dict[str, LoggedModel] = field(default_factory=dict)
     #: Where the artifacts are of the runs and models that its parameters name, if the store says.
     addresses: dict[str, str] = field(default_factory=dict)
-
-
-def seconds(milliseconds: object) -> float | None:
-    """Convert one of MLflow's times to seconds since 1970."""
-    return moment((real(milliseconds) or 0) / 1000)
 
 
 def artifact_places(uri: str, owner: str, homes: Iterable[str]) -> Iterator[str]:

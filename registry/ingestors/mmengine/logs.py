@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypedDict
 
+from registry.curves.metrics import is_evaluation
 from registry.plugins import FormatError, RunFiles, decode, read_json_lines
 from registry.plugins.fields import mapping, whole, words
 from registry.plugins.launches import Row, numbers
@@ -186,7 +187,14 @@ def parse_mmcv_json(data: bytes) -> tuple[dict[str, Any], list[dict[str, Any]], 
     except FormatError as error:
         settings, damage = {}, [str(error), *damage]
     counted = (line for line in lines if whole(line.get("epoch")) and whole(line.get("iter")))
-    return settings, [numbers(line) | {"mode": line.get("mode")} for line in counted], damage[:3]
+    return settings, [numbers(line) | {"mode": _mode(line)} for line in counted], damage[:3]
+
+
+def _mode(entry: dict[str, Any]) -> str:
+    """Return "train" or "val". If an entry names neither, go by `time`, as MMCV does."""
+    named = (words(entry.get("mode")) or "").strip().lower()
+    is_training = named.startswith("train") or (not is_evaluation(named) and "time" in entry)
+    return "train" if is_training else "val"
 
 
 def read_mmcv_sessions(files: RunFiles) -> list[Session]:

@@ -43,8 +43,7 @@ def began_at(save: Save) -> float | None:
 
 def start_time(values: dict[str, Any]) -> float | None:
     """Return when `learn` was called. Old versions write seconds, and new ones nanoseconds."""
-    time = real(values.get("start_time")) or 0
-    return moment(time) or moment(time / 1e9)
+    return moment(values.get("start_time"))
 
 
 def first_step(save: Save) -> int | None:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from registry.base import limits
 from registry.curves.metrics import direction_of
-from registry.formats.text import searchable
+from registry.formats.text import read_head, searchable
 from registry.plugins import layout, logs
 from registry.plugins.folder import Folder
 from registry.plugins.saves import natural
@@ -39,6 +39,13 @@ _METRIC = re.compile(r"(?:loss|acc|accuracy|reward|rew_mean|return)\W{1,30}\d+\.
 _METRIC_TABLE = re.compile(
     r"(?:train|val|test)[a-z]{0,7}[ _/](?:loss|acc|auc|f1|r?mse|mae|r2)[^\n]{0,500}\n"
     r"(?:[-=+|: \r]{1,500}\n)?(?:(?>[^\n]{0,500}?\d\.\d)[^\n]{0,500}+\n){2}"
+)
+_CLOCK = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d([.,]\d+)?")
+#: A count, and then a name and a fraction without a unit, as in CatBoost's `3: learn: 0.52`.
+_COUNTED_VALUE = re.compile(
+    r"(?P<before>\D*+)(?P<count>\d{1,9}+)(?![.,]\d)(?: ?/ ?\d++)?"
+    r"(?P<name>\D*?[^\W\d] ?[:=\uff1a]) *+(?P<value>-?\d++[.,]\d++)"
+    r"(?! ?([mnuµ]?s|sec\w*|[kmg]i?b)\b|\.\d)"
 )
 #: What `probe_training` finds: a log that begins with a training's first steps, or with later ones.
 START, RESUME = "start", "resume"
@@ -152,4 +159,24 @@ def probe_metric_lines(stream: BinaryIO) -> str | None:
     """Return "yes" if a text has a table of metrics or many lines with one, curves or not."""
     head = searchable(stream.read(limits.MIB)).lower()
     has_metrics = len(_METRIC.findall(head)) >= 10 or _METRIC_TABLE.search(head[:_FEW_BYTES] + "\n")
-    return "yes" if has_metrics and "```" not in head else None
+    stream.seek(0)
+    is_log = has_metrics or _has_counted_values(read_head(stream, _FEW_BYTES // 2).lower())
+    return "yes" if is_log and "```" not in head else None
+
+
+def _has_counted_values(text: str) -> bool:
+    """Return whether many lines of one form count up evenly, and give values that change.
+
+    That is how a training's lines look in any language, and whatever its metrics are called.
+    """
+    by_form = defaultdict(list)
+    for line in _CLOCK.sub("", text).splitlines():
+        if len(line) < 500 and (counted := _COUNTED_VALUE.match(line)):
+            by_form[counted["before"], counted["name"]].append(counted)
+    for lines in by_form.values():
+        counts = [int(line["count"]) for line in lines[1:6]]  # the first gap may be shorter
+        gaps = {later - earlier for earlier, later in pairwise(counts)}
+        is_even = len(counts) == 5 and len(gaps) == 1 and min(gaps) > 0
+        if is_even and len({line["value"] for line in lines}) > 3:
+            return True
+    return False

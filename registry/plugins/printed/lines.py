@@ -74,6 +74,13 @@ _SPLIT = re.compile(
     r"(?i)(?<![a-z])(train(?:ing)?|val(?:id(?:ation|ating)?)?|eval(?:uat(?:ion|ing))?|test(?:ing)?"
     r"|dev)(?![a-z])"
 )
+#: A line that says that an evaluation begins. It is a heading at any length.
+_ANNOUNCEMENT = re.compile(
+    r"(?i)\b(evaluating|validating|testing|(run|start|begin|perform|do|initial)\w* (\w+ )?"
+    r"(eval(uation)?|validation))\b"
+)
+#: In `Evaluation before training`, the last word only tells when.
+_WHEN = re.compile(r"(?i)\b(before|prior to|after|without) ((any|the) )?training\b")
 #: One word, or a split and one word, or the learning rate.
 _SHORT_NAME = re.compile(rf"{_SPLIT.pattern} \S+|\S*|learning rate")
 _REST_OF_NAME = re.compile(r"_[a-z]+(?= \|)")
@@ -126,7 +133,7 @@ class Template:
     epoch_name: str = "epoch"
     #: The split that the line names, for its own metrics or for those of the next lines.
     split: str | None = None
-    #: It is short enough to be a heading, whose split holds for the next lines.
+    #: It is a heading, whose split holds for the next lines.
     is_heading: bool = False
     #: It has a counter or a known measure, and so is more than a remark with a number.
     shows_progress: bool = False
@@ -170,6 +177,7 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
         values = _labelled_numbers(found, line)
     _add_metrics(found, line, [value for value in values if _is_metric(value, line)])
     found.is_heading = bool(found.epoch or found.step) or len(line.split()) < 10
+    found.is_heading |= is_evaluation(found.split or "") and bool(_ANNOUNCEMENT.search(line))
     if not found.metrics and (found.is_running or _MENTION.search(line)):
         found.step = None
         found.epoch = found.epoch if found.is_running else None
@@ -400,7 +408,7 @@ def _add_metrics(found: Template, line: str, values: list[Value]) -> None:
 
 def _last_split(text: str) -> str | None:
     """Return the last split in a text. A logger named `train_inner` is another than `train`."""
-    named = list(_SPLIT.finditer(text))
+    named = list(_SPLIT.finditer(text := _WHEN.sub("", text)))
     rest = named and named[-1][1] == "train" and _REST_OF_NAME.match(text, named[-1].end())
     return named[-1][1] + (rest[0] if rest else "") if named else None
 

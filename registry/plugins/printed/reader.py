@@ -230,10 +230,17 @@ def _final_results(
     scanner: Scanner, names: dict[SeriesKey, str], *, has_folds: bool
 ) -> dict[str, float]:
     """Return the values of an evaluation that is printed once, after the last line of training."""
+    rows, position = scanner.rows, scanner.position
+    has_begun = max(position.epoch, position.step) > UNKNOWN
+
+    def is_closing(row: int) -> bool:
+        is_before_training = has_begun and rows.epoch[row] == rows.step[row] == UNKNOWN
+        return row >= scanner.closing_row and not is_before_training
+
     return {
         key.name: series.values[-1]
         for key, series in scanner.series.items()
-        if key not in names and series.rows[-1] >= scanner.closing_row
+        if key not in names and is_closing(series.rows[-1])
         if is_evaluation(key.name) and direction_of(key.name) and not is_running_best(key.name)
         if math.isfinite(series.values[-1]) and not (has_folds and len(series.values) > 1)
     }
