@@ -91,6 +91,8 @@ def serving(database, *arguments):
     """The URL of a real `registry serve`."""
     with started(line(database, "serve", "--port", "0", *arguments)) as server:
         announcement = server.stderr.readline()
+        if announcement.startswith("Runs: "):  # it was given a folder
+            announcement = server.stderr.readline()
         assert " at http://" in announcement, announcement + server.stderr.read()
         yield announcement.split(" at ")[1].split("/ ")[0]
 

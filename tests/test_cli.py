@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import pytest
 import sqlalchemy as sa
 
 from registry import Registry
+from registry.cli import cli
 from tests import command
 from tests.conftest import EXAMPLES
+from tests.ingest.moments import table_run
 from tests.ingestors.folders import write
 
 
@@ -144,3 +147,36 @@ def test_a_stand_in_for_the_best_and_a_deployed_file(lite, results):
     assert "step 494" in command.run(lite.database, "tag", "roller_v2@best", "ship").stderr
     edges = command.rows(lite.database, "lineage", results / "deploy/model.onnx")
     assert [edge["parent_run"] for edge in edges] == ["roller_v2", "roller_v1"]
+
+
+def test_help_lists_each_command_once_under_its_task():
+    shown = command.run(None, "--help").stdout.partition("Start here:")[2]
+    assert sorted(re.findall(r"(?m)^  (\w+) ", shown)) == sorted(cli.commands)
+    assert "Trace a model:\n  lineage " in shown
+
+
+def test_report_ingests_a_folder_and_tells_of_its_runs_alone(tmp_path):
+    def report(*arguments):
+        found = command.rows(None, "report", *arguments, cwd=tmp_path)
+        return found["projects"], int(found["summary"].split()[0])
+
+    for folder, seeds in {"a/results": (1, 2), "a/results2": (3,), "b's/out": (4, 5, 6)}.items():
+        for seed in seeds:
+            table_run(tmp_path / folder / f"run{seed}", seed)
+    assert report("a/results") == (["a"], 2)
+    assert (tmp_path / "registry.db").exists()
+    assert report("b's/out/") == (["b's"], 3)
+    assert report("a/results2") == (["a"], 1)
+    assert report("a/results/run1") == (["a"], 1)
+    assert report("b's/out", "--where", "name = run4 or name = run1") == (["b's"], 1)
+    table_run(tmp_path / "a/results/new", 7)
+    assert report("a") == (["a"], 3)  # the project, so nothing is ingested
+    assert report("a/results") == (["a"], 3)
+    assert report() == (["a", "b's"], 7)
+    assert "no project 'c'" in command.run(None, "report", "c", status=1, cwd=tmp_path).stderr
+
+
+def test_serve_ingests_a_folder_first(tmp_path):
+    table_run(tmp_path / "results/run", 1)
+    with command.serving(tmp_path / "new.db", tmp_path / "results") as url, Registry(url) as served:
+        assert [run.name for run in served.runs()] == ["run"]

@@ -15,8 +15,36 @@ from registry.base.wording import printable
 from registry.cli import admin, analyze, browse, curate, deploy, ingest, lineage
 from registry.errors import InvalidInputError, RegistryError
 
+#: The commands by task, as `--help` lists them.
+TASKS = {
+    "Start here": "report serve ingest explain",
+    "Look at runs": "runs show checkpoints curve diff check",
+    "Trace a model": "lineage which similar run link unlink",
+    "Compare runs": "compare effects tried score leaderboard",
+    "Promote and deploy": "alias protect keep fetch verify",
+    "Label and tidy up": "tag note reclaimable forget",
+    "Query and export": "sql schema export changes mcp",
+    "Run it for a team": "db token",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _GroupedByTask(click.Group):
+    """A group whose help lists its commands under the headings in `TASKS`."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for task, names in TASKS.items():
+            summaries = {
+                name: self.commands[name].get_short_help_str(200) for name in names.split()
+            }
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
+
+
+@click.group(
+    cls=_GroupedByTask,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.option(
     "--db",
     metavar="PATH_OR_URL",
@@ -28,7 +56,7 @@ from registry.errors import InvalidInputError, RegistryError
 def cli(context: click.Context, db: str | None) -> None:
     """Turn a folder of training results into tables, and ask them where each model came from.
 
-    Start with `registry ingest results/`.
+    Start with `registry report results/`, which ingests that folder and tells what happened in it.
 
     A REF is a run (its name, the unique end of its name, or its id), RUN/BEHAVIOR, RUN@STEP,
     RUN@best, RUN@steady, RUN@best:BENCHMARK, RUN@latest, RUN@final, an alias, or a path.

@@ -6,6 +6,7 @@ import click
 
 from registry.base.wording import counted
 from registry.cli.common import format_option, open_registry
+from registry.cli.ingest import ingest_first
 from registry.cli.output import remark, say, show_row, show_rows
 from registry.errors import import_optional
 
@@ -28,6 +29,7 @@ def export(path: str, **options: Any) -> None:
 
 
 @click.command(context_settings={"show_default": True})
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs tokens.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free one.")
 @click.option("--require-tokens", is_flag=True, help="On loopback too, as behind a proxy.")
@@ -50,11 +52,16 @@ def export(path: str, **options: Any) -> None:
     default=1000,
     help="The megabytes that one query in DuckDB may use.",
 )
-def serve(**options: Any) -> None:
-    """Serve the web page and the HTTP API."""
+def serve(paths: tuple[str, ...], **options: Any) -> None:
+    """Serve the web page and the HTTP API, after ingesting any PATH."""
     from registry.web.app import serve
 
-    serve(open_registry(), announce=remark, **options)
+    registry = open_registry()
+    if paths:
+        if registry.database.lower().startswith(("http://", "https://")):
+            raise click.UsageError("--db names a server. To send it runs, use `registry ingest`.")
+        ingest_first(registry, paths)
+    serve(registry, announce=remark, **options)
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Commands that compare and assess runs: report, compare, effects, tried, check and reclaimable."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from copy import copy
@@ -15,12 +16,16 @@ from registry.cli.common import (
     limit_option,
     open_registry,
     plot_option,
+    warn_of_filter,
     where_option,
 )
+from registry.cli.ingest import ingest_first
 from registry.cli.output import remark, say, show_json, show_rows, warn, write_data
+from registry.errors import DatabaseError
 
 if TYPE_CHECKING:
-    from registry.results import Report
+    from registry.api import Registry
+    from registry.results import IngestReport, Report
 
 #: What fits on one screen. The files have the rest.
 _MOST_CAUSES = 4
@@ -166,7 +171,7 @@ def reclaimable(refs: tuple[str, ...], kept: bool, dead: bool, form: str, **opti
 
 
 @click.command()
-@click.argument("name", required=False, metavar="[PROJECT]")
+@click.argument("name", required=False, metavar="[PROJECT|PATH]")
 @click.option("--project", help="The same as PROJECT. Default: all projects.")
 @where_option
 @click.option(
@@ -176,8 +181,19 @@ def reclaimable(refs: tuple[str, ...], kept: bool, dead: bool, form: str, **opti
 def report(
     name: str | None, project: str | None, where: str | None, output: str | None, form: str
 ) -> None:
-    """Tell what happened in a project: the models to consider, what mattered, and what it took."""
-    registry, project = open_registry(), name or project
+    """Tell what happened in a project or a folder: the models to consider, and what mattered.
+
+    A PATH that is no project's name is ingested first, as by `registry ingest`, and the report is
+    of its runs alone.
+    """
+    registry = open_registry(remarks=False)
+    within = None
+    if name and _is_path(registry, name):
+        within = _filter_for(registry, name, ingest_first(registry, (name,)))
+    else:
+        project = name or project
+    warn_of_filter(registry, where)
+    where = " and ".join(filter(None, (within, where))) or None
     if output is None:
         found = registry.report(project, where=where)
     else:
@@ -188,6 +204,42 @@ def report(
     elif output is None:
         for line in _report_lines(found):
             say(line)
+
+
+def _is_path(registry: "Registry", name: str) -> bool:
+    """Return whether the argument of `report` is to be ingested. A project's name goes first."""
+    if "/" not in name and not os.path.exists(name):
+        return False
+    try:
+        return not registry.runs(where=f"project = {_quoted(name)}", sort="run_id", limit=1)
+    except DatabaseError:  # there is none yet, or the ingest will say what is wrong with it
+        return True
+
+
+def _filter_for(registry: "Registry", path: str, ingested: "IngestReport") -> str | None:
+    """Make a filter for the runs at a path that was just ingested. None if there are no others."""
+    from registry.base import locations
+
+    folder = (
+        path.rstrip("/") if locations.is_url(path) else locations.stored(locations.resolved(path))
+    )
+    met = (*ingested.added, *ingested.changed, *ingested.moved, *ingested.unchanged)
+    everything = registry.runs(sort="run_id")
+    own = {run.run_id for run in met}
+    own |= {run.run_id for run in everything if locations.is_within(run.location, folder)}
+    if len(own) == len(everything):
+        return None
+    # The filter shows in the report's title, so take the most readable one that is exact.
+    project = next(run.project for run in everything if run.run_id in own)
+    for test in (f"project = {_quoted(project)}", f"location ~ {_quoted(folder + '/')}"):
+        if {run.run_id for run in registry.runs(where=test, sort="run_id")} == own:
+            return test
+    return f"run_id in ({', '.join(map(str, sorted(filter(None, own))))})"
+
+
+def _quoted(text: str) -> str:
+    """Write text as a value in a filter."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _report_lines(found: "Report") -> Iterator[str]:

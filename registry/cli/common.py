@@ -54,9 +54,14 @@ def open_registry(*, remarks: bool = True) -> "Registry":
         for ref in map(context.params.get, ("ref", "other", "parent")):
             if isinstance(ref, str) and _MOVING_SELECTOR.search(ref):
                 remark(registry.resolve(ref).remark)
-        if where := context.params.get("where"):
-            warn(registry.runs(where=where, sort="run_id", limit=1).warnings)
+        warn_of_filter(registry, context.params.get("where"))
     return registry
+
+
+def warn_of_filter(registry: "Registry", where: str | None) -> None:
+    """Print a warning if a filter looks mistyped."""
+    if where:
+        warn(registry.runs(where=where, sort="run_id", limit=1).warnings)
 
 
 @contextmanager

@@ -69,8 +69,7 @@ def ingest(
     registry = open_registry()
 
     def once() -> "IngestReport":
-        with progress_bar("Reading", counts=True) as progress:
-            return registry.ingest(*paths, hashing=not no_hash, progress=progress, **options)
+        return _read(registry, paths, hashing=not no_hash, **options)
 
     if watch:
         _watch(once, interval, form)
@@ -81,14 +80,35 @@ def ingest(
     if form == "table" and not options["dry_run"]:
         _suggest_next_commands(registry, report)
     _show_unread(report)
-    if report.empty_paths:
-        raise SourceError(f"No run was found in {', '.join(report.empty_paths)}.")
-    if report.bugs:
-        raise click.ClickException("A bug in the registry cost the runs above. Please report it.")
+    _check_outcome(report)
     if report.not_kept:
         raise click.ClickException("The runs are stored, but the checkpoints above are not kept.")
     if strict and report.problems:
         raise click.ClickException("Files were skipped, and --strict was given.")
+
+
+def ingest_first(registry: "Registry", paths: tuple[str, ...]) -> "IngestReport":
+    """Ingest for a command that then goes on. All that it prints goes to standard error."""
+    report = _read(registry, paths, jobs=None)
+    _warn_of_problems(report, set())
+    remark(f"{_counts(report)} Stored in {registry.database}.")
+    _show_unread(report)
+    _check_outcome(report)
+    return report
+
+
+def _read(registry: "Registry", paths: tuple[str, ...], **options: Any) -> "IngestReport":
+    """Ingest with a progress bar."""
+    with progress_bar("Reading", counts=True) as progress:
+        return registry.ingest(*paths, progress=progress, **options)
+
+
+def _check_outcome(report: "IngestReport") -> None:
+    """Fail if a path held no run, or if a bug cost one."""
+    if report.empty_paths:
+        raise SourceError(f"No run was found in {', '.join(report.empty_paths)}.")
+    if report.bugs:
+        raise click.ClickException("A bug in the registry cost the runs above. Please report it.")
 
 
 def _watch(once: Callable[[], "IngestReport"], interval: float, form: str) -> None:
@@ -145,10 +165,7 @@ def _show_summary(report: "IngestReport", form: str, *, is_dry: bool) -> None:
         rows += [(how, None, ref, None, None) for how in in_vault for ref in in_vault[how]]
         show_cells(("outcome", "run_id", "name", "location", "cause"), rows, form)
         return
-    always = ("added", "changed", "unchanged")
-    counts = [f"{len(found):,} {how}" for how, found in runs.items() if found or how in always]
-    skipped = f"{counted(len(report.problems), 'file')} skipped"
-    say(f"{'Dry run, nothing stored. ' if is_dry else ''}Runs: {', '.join(counts)}. {skipped}.")
+    say(f"{'Dry run, nothing stored. ' if is_dry else ''}{_counts(report)}")
     if report.checkpoints_added or report.points_added:
         new = counted(report.checkpoints_added, "checkpoint"), counted(report.points_added, "point")
         say(f"New: {new[0]} and {new[1]}.")
@@ -157,6 +174,16 @@ def _show_summary(report: "IngestReport", form: str, *, is_dry: bool) -> None:
         if names and how != "unchanged":
             more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
             say(f"  {how}: {', '.join(names[:6])}{more}")
+
+
+def _counts(report: "IngestReport") -> str:
+    """Count the runs of each outcome and the skipped files, in one line."""
+    runs, always = (
+        {how: getattr(report, how) for how in _OUTCOMES},
+        ("added", "changed", "unchanged"),
+    )
+    counts = [f"{len(found):,} {how}" for how, found in runs.items() if found or how in always]
+    return f"Runs: {', '.join(counts)}. {counted(len(report.problems), 'file')} skipped."
 
 
 def _show_unread(report: "IngestReport") -> None:
