@@ -16,7 +16,8 @@ from tests import postgres, s3, servers
 from tests.lab import Lab
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = ROOT / "examples" / "results"
+#: A few short runs of ML-Agents and a study. The manual's own project is in `checkout`.
+EXAMPLES = ROOT / "tests" / "data" / "examples" / "results"
 DIALECTS = ["sqlite", "postgresql"]
 
 
@@ -236,7 +237,7 @@ def results(tmp_path):
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
     """A working folder as it is after `make demo`."""
-    shutil.copytree(EXAMPLES, tmp_path / "examples" / "results")
+    shutil.copytree(ROOT / "examples" / "results", tmp_path / "examples" / "results")
     monkeypatch.chdir(tmp_path)
     with Registry() as registry:
         registry.ingest("examples/results")

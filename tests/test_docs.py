@@ -13,7 +13,7 @@ from registry.cli import cli
 from registry.derive.findings import RULES
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -45,7 +45,8 @@ def test_nothing_lacks_its_help_or_its_mention():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/cookbook.md", "docs/concepts.md", "docs/exports.md", "docs/deploying.md"],
+    ["README.md", "examples/README.md"]
+    + [f"docs/{name}.md" for name in ("cookbook", "concepts", "exports", "deploying", "report")],
 )
 def test_the_commands_run(checkout, page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
@@ -69,3 +70,19 @@ def test_the_programs_run(checkout, page, capsys):
     for program in blocks(page, "python"):
         exec(program, {})
     assert "roller_v" in capsys.readouterr().out
+
+
+def test_the_example_project_is_as_its_page_says(checkout):
+    with Registry() as registry:
+        edges = registry.lineage("support-Q8_0", benchmark="addition/acc")
+        assert [(e.parent_ref, e.kind, e.certainty) for e in edges] == [
+            ("llm/support-merged", "converted", "proven"),
+            ("llm/support-lora", "merged", "proven"),
+            ("llm/chat", "merged", "proven"),
+            ("llm/chat", "adapter", "declared"),
+            ("llm/math", "initialized", "declared"),
+            ("llm/base", "initialized", "declared"),
+        ]
+        assert [e.child_ref for e in edges if e.child_value < e.parent_value - 0.1] == ["llm/chat"]
+        assert [r.ref for r in registry.runs(where="status = failed")] == ["sweep/lr3_drop0_seed0"]
+        assert not registry.sql("SELECT * FROM unread_files").rows

@@ -34,11 +34,9 @@ class _GroupedByTask(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for task, names in TASKS.items():
-            summaries = {
-                name: self.commands[name].get_short_help_str(200) for name in names.split()
-            }
+            helps = {name: self.commands[name].get_short_help_str(200) for name in names.split()}
             with formatter.section(task):
-                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
+                formatter.write_dl([(name.ljust(width), text) for name, text in helps.items()])
 
 
 @click.group(

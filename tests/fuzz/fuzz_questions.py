@@ -47,6 +47,6 @@ def check(data):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Registry(Path(scratch, "x.db")) as REGISTRY:
-        REGISTRY.ingest(Path(__file__).parents[2] / "examples" / "results")
+        REGISTRY.ingest(Path(__file__).parents[1] / "data" / "examples" / "results")
         atheris.Setup([*sys.argv, "-len_control=0", "-max_len=24"], check)
         atheris.Fuzz()
