@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,6 +22,7 @@ from registry.store.tables import (
     BehaviorRow,
     BlocksRow,
     CheckpointRow,
+    FileRow,
     LaunchRow,
     ParamRow,
     SeriesRow,
@@ -30,7 +32,7 @@ if TYPE_CHECKING:  # an ingest that finds nothing new does not load NumPy
     from registry.derive.scoring_curve import ScoringCurve
     from registry.store.points import NewPoints
 
-VERSION = 8
+VERSION = 9
 
 
 def update_scores(transaction: Transaction, run_ids: list[int]) -> None:
@@ -81,7 +83,7 @@ def score_run(
         behavior.score_curve, behavior.score_direction = ranking.curve, ranking.direction
         curve = ScoringCurve(read, [s for s in series if s.name == ranking.curve], launches, blocks)
         by_curve_step = uses_curve_steps(own, behavior, series)
-        curve.place(own, by_curve_step=by_curve_step)
+        curve.place(own, _numbered(own, stored[FileRow]), by_curve_step=by_curve_step)
         if not (ranking.lends_scores or _counts_alike(own, curve, by_curve_step)):
             curve.clear()
         for checkpoint in checkpoints:
@@ -98,6 +100,17 @@ def score_run(
         stored[BlocksRow] += curve.blocks()
     lead = max(stored[BehaviorRow], key=_prominence, default=None)
     stored.run.lead_behavior = lead.behavior if lead else ""
+
+
+def _numbered(checkpoints: list[CheckpointRow], files: list[FileRow]) -> set[int]:
+    """Return the ids of checkpoints whose paths have their step or epoch, give or take 1."""
+    counts = {c.checkpoint_id: {c.step, c.epoch} - {None} for c in checkpoints}
+    return {
+        file.checkpoint_id
+        for file in files
+        for number in map(int, re.findall(r"\d{1,18}", file.path))
+        if {number - 1, number, number + 1} & counts.get(file.checkpoint_id, set())
+    }
 
 
 def _score_by_result(behavior: BehaviorRow, series: list[SeriesRow]) -> None:

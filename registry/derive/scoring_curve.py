@@ -180,6 +180,7 @@ class ScoringCurve:
         self._steps: dict[int, int] = {}
         self._savers: dict[int, int | None] = {}
         self._is_exact = False
+        self._numbered: set[int] = set()
 
     @cached_property
     def followed(self) -> StepCurve:
@@ -192,13 +193,16 @@ class ScoringCurve:
         used = self._blocks.items()
         return [each.row() for (series_id, cut), each in used if cut in (None, cuts[series_id])]
 
-    def place(self, checkpoints: list[CheckpointRow], *, by_curve_step: bool) -> None:
+    def place(
+        self, checkpoints: list[CheckpointRow], numbered: set[int], *, by_curve_step: bool
+    ) -> None:
         """Work out each checkpoint's step on the curve, and the launch that saved it.
 
         One that several launches can have saved is left off. Where the launch is settled, it is
         kept in `launch_id`, so that a later launch that leaves the file alone does not take it.
+        `numbered` has the ids of those that are named after their step or epoch.
         """
-        self._steps, self._is_exact = {}, by_curve_step
+        self._steps, self._is_exact, self._numbered = {}, by_curve_step, numbered
         at_step: dict[int, list[CheckpointRow]] = defaultdict(list)
         for checkpoint in checkpoints:
             step = checkpoint.curve_step if by_curve_step else checkpoint.step
@@ -256,9 +260,19 @@ class ScoringCurve:
             return known[checkpoint.checkpoint_id]
         if len(left := [each for each in passing if each not in known.values()]) == 1:
             return left[0]
+        # A file such as `model.pt` is from where a launch ended or did best. The last may have
+        # crashed before it saved, or have used another name.
+        likely = [each for each in passing if step in self._usual_saves(each)]
+        if likely and likely[-1] != passing[-1] and checkpoint.checkpoint_id not in self._numbered:
+            return None
         # A launch overwrites the file of a step that it passes again, unless both are there.
         rivals = [c for c in saved if c is not checkpoint and (c.on_disk or not checkpoint.on_disk)]
         return passing[-1] if not rivals or len(set(values.values())) == 1 else None
+
+    def _usual_saves(self, launch_id: int) -> set[int | None]:
+        """Return the steps at which a launch's curve ended, and was lowest and highest."""
+        series = self._series[launch_id]
+        return {at for row in series for at in (row.last_step, row.lowest_step, row.highest_step)}
 
     def clear(self) -> None:
         """Forget the checkpoints' steps on the curve, for when its x axis is in another unit."""

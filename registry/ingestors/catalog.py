@@ -37,7 +37,7 @@ GENERIC, MANIFEST, LOOSE_LOG = Generic.name, LooseManifest.name, LooseLog.name
 #: The readers that claim a text file of any name, each with the look that it takes at it.
 REPORT_PROBES = {MLAgents.name: probe_status, MANIFEST: probe_manifest, LOOSE_LOG: probe_training}
 #: Raise it when a parser in `formats` or a helper in `plugins` gives another result than before.
-SHARED_VERSION = 12
+SHARED_VERSION = 13
 #: The same for `formats.models`. The headers of model files are then read again too.
 MODELS_VERSION = 3
 

@@ -20,7 +20,7 @@ from registry.plugins.logs import starts_afresh
 from registry.plugins.printed import Printed, add_printed_logs, add_results
 from registry.plugins.records import Behavior, Launch, Reference, Run
 from registry.plugins.saves import Save, gather, mark_by_name, model_folders, read_models
-from registry.plugins.scoring import planned_epochs, score_loop
+from registry.plugins.scoring import left_behind, planned_epochs, score_loop
 from registry.plugins.tables import add_tables
 
 #: Where SpeechBrain keeps the scores of the checkpoint in a folder.
@@ -77,7 +77,15 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
         last.settings = behavior.settings = last.settings | behavior.settings
     mark_by_name(saves)
     score_loop(behavior, saves, launches, by_epoch)
-    add_results(printed, launches, behavior.checkpoints)
+    if stale := left_behind(behavior, saves):
+        files.problem(
+            stale.paths[0],
+            "it is saved as the last model, but the log goes on far beyond it. The models may be of "
+            "another training, so they get no score or result from the log",
+        )
+        for checkpoint in behavior.checkpoints:
+            checkpoint.place_on_curve(None)
+    add_results(printed, launches, [] if stale else behavior.checkpoints)
     logs = "log" if is_only_printed else "tensorboard"
     run = Run(
         framework="torch" if saves or not launches else logs,
@@ -95,7 +103,10 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
 
 
 def _note_new_trainings(files: RunFiles, launches: list[LoggedLaunch]) -> None:
-    """Report it if a text log begins again from the start, since that hides what came before."""
+    """Mark the launches at which a text log begins again from the start, and report them.
+
+    Such a training replaces all earlier points, also of steps and metrics that it lacks.
+    """
     afresh = [
         launch
         for before, launch in pairwise(launches)
@@ -103,6 +114,8 @@ def _note_new_trainings(files: RunFiles, launches: list[LoggedLaunch]) -> None:
         # Steps may count from 0 again while the epoch goes on.
         if min(launch.epoch_ends, default=0) <= max(before.epoch_ends, default=0)
     ]
+    for launch in afresh:
+        launch.start_step = 0
     if afresh and (path := afresh[-1].key.rsplit(" ", 2)[0]) in files:
         files.problem(
             path,

@@ -57,6 +57,22 @@ def score_loop(
         behavior.score_curve, behavior.score_direction = curve
 
 
+def left_behind(behavior: Behavior, saves: list[Save]) -> Save | None:
+    """Return the furthest checkpoint if it is named last, yet is not halfway to the curve's best.
+
+    No loop that saves at any interval leaves that, so the log is not of this file's training.
+    """
+    places = {save: _step_on_curve(save) or 0 for save in saves}
+    last = max(saves, key=lambda save: (places[save], _is_latest(save)), default=None)
+    if last is None or not _is_latest(last) or not all(map(_is_on_curve, saves)):
+        return None
+    for curve in (curve for launch in behavior.launches[-1:] for curve in launch.curves):
+        if curve.name == behavior.score_curve and curve.extremes and behavior.score_direction:
+            step, _ = PICK_BEST[behavior.score_direction](curve.extremes, key=itemgetter(1))
+            return last if 2 * (places[last] + 1) < step else None
+    return None
+
+
 def _is_of_batches(launches: list[LoggedLaunch], name: str) -> bool:
     """Return whether a metric without a split is logged often in each epoch, as training's is."""
     epochs = sum(len(launch.epoch_ends) for launch in launches)
@@ -95,10 +111,14 @@ def choose_curve(
     )
 
 
-def _is_on_curve(save: Save) -> bool:
-    """Return whether a checkpoint has a step at which to look it up on the scoring curve."""
+def _step_on_curve(save: Save) -> int | None:
+    """Return the step at which to look a checkpoint up on the scoring curve, if it has one."""
     checkpoint = save.checkpoint
-    return (checkpoint.curve_step if checkpoint.is_placed else checkpoint.step) is not None
+    return checkpoint.curve_step if checkpoint.is_placed else checkpoint.step
+
+
+def _is_on_curve(save: Save) -> bool:
+    return _step_on_curve(save) is not None
 
 
 def _numbers_in(save: Save) -> dict[str, float]:

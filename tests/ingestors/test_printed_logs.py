@@ -717,3 +717,84 @@ def test_a_log_with_unknown_words_is_named_as_unread(lite, tmp_path, line, is_na
     for name in ("run/train.log", "loose/train.log"):
         write(tmp_path / name, "".join(line.format(n=n) + "\n" for n in range(1, 9)))
     assert [each.kind for each in lite.ingest(tmp_path).unread] == ["log", "log"] * is_named
+
+
+def test_a_value_with_thousands_is_whole_and_one_with_a_decimal_comma_is_not_cut(lite, tmp_path):
+    text = "step 1 loss 7.1 ppl 1,200.5 reward: 950\nstep 2 loss 6.4 ppl 600.5 reward: 1,020\n"
+    found = ingest(lite, tmp_path, text + "step 3 loss 5,25\nstep 4 loss 4,125\n")
+    assert found == {
+        "loss": [(1, 7.1), (2, 6.4)],
+        "ppl": [(1, 1200.5), (2, 600.5)],
+        "reward": [(1, 950), (2, 1020)],
+    }
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("Test acc: 0.5\n", [(1, 0.1), (2, 0.2), (3, 0.3)]),
+        ("Val acc: 0.4\n", [(1, 0.2), (2, 0.3), (3, 0.4)]),
+        ("MemoryError\n", [(1, 0.2), (2, 0.3)]),
+    ],
+)
+def test_an_evaluation_above_the_line_of_its_epoch(ending, expected, lite, tmp_path):
+    text = "".join(f"Val acc: 0.{n}\nEpoch {n} done, train loss 1.{n}\n" for n in (1, 2, 3))
+    assert ingest(lite, tmp_path, text + ending)["Val_acc"] == expected
+
+
+@pytest.mark.parametrize("form", ["args: {{'lr': {}, 'epochs': 9}}", "lr: {}\nepochs: 9\nseed: 1"])
+def test_the_wait_before_a_resume_is_no_training_time(form, lite, tmp_path):
+    text = ""
+    for hour, lr, numbers in ((10, 0.1, (1, 2, 3)), (19, 0.2, (4, 5, 6))):
+        text += form.format(lr) + "\n"
+        text += "".join(f"2026-03-01 {hour}:0{n}:00 {epochs(n)}" for n in numbers)
+    ingest(lite, tmp_path, text)
+    assert lite.runs()[0].active_hours == pytest.approx(4 / 60)
+    query = "SELECT launch, number FROM launch_params WHERE key = 'lr' ORDER BY 1"
+    assert rows(lite, query) == [(0, 0.1), (1, 0.2)]
+
+
+def two_trainings(first, second, line="epoch {} val_acc {}\n"):
+    """The lines of two trainings over these epochs, whose accuracies are 0.8... and 0.2..."""
+    pairs = [(n, f"0.8{n}") for n in first] + [(n, f"0.2{n}") for n in second]
+    return "".join(line.format(*pair) for pair in pairs)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("train.log", two_trainings(range(5), (1, 2, 3))),
+        ("history.csv", "epoch,val_acc\n" + two_trainings(range(1, 8), (2, 4, 6), "{},{}\n")),
+    ],
+)
+def test_the_first_points_of_an_earlier_training_are_not_spliced_in(name, text, lite, tmp_path):
+    write(tmp_path / name, text)
+    lite.ingest(tmp_path)
+    assert rows(lite, "SELECT count(*), max(value) < 0.3 FROM metrics WHERE NOT abandoned") == [
+        (3, True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [
+        ({"model.pt": 4}, [None]),
+        ({"big.pt": 4, "small.pt": 6}, [None, 0.26]),
+        ({"epoch_4.pt": 4, "epoch_6.pt": 6}, [0.24, 0.26]),
+    ],
+)
+def test_a_model_does_not_get_the_score_of_another_training(saved, expected, lite, tmp_path):
+    write(tmp_path / "train.log", two_trainings(range(1, 5), range(1, 7)))
+    for name, epoch in saved.items():
+        save(tmp_path / name, epoch, epoch=epoch)
+    lite.ingest(tmp_path)
+    assert scores(lite) == dict(zip(saved, expected, strict=True))
+
+
+@pytest.mark.parametrize(("epoch", "score"), [(2, None), (5, 5 / 16)])
+def test_models_that_a_later_trial_left_get_nothing_from_the_log(epoch, score, lite, tmp_path):
+    write(tmp_path / "train.log", epochs(*range(1, 10)) + "Test acc: 0.5\n")
+    save(tmp_path / "last.pt", 1, epoch=epoch)
+    assert len(lite.ingest(tmp_path).problems) == (score is None)
+    assert scores(lite) == {"last.pt": score}
+    assert len(lite.benchmarks()) == (score is not None)

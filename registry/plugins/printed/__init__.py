@@ -179,9 +179,6 @@ def _add_launches(launches: list[LoggedLaunch], log: PrintedLog, found: Printed)
         for part in log.launch_logs():
             launches.append(LoggedLaunch(key=part.key, settings=log.settings_at(part.first_order)))
             launches[-1].add_log(part)
-            # An unrelated training replaces all earlier points, also of metrics that it lacks.
-            if len(launches) > 1 and logs.starts_afresh(part.steps, part.counts):
-                launches[-1].start_step = 0
     if log.counts_epochs:
         found.by_epoch |= names
 

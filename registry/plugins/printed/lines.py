@@ -28,7 +28,7 @@ _BAR = re.compile(
 )
 _NUMBER = re.compile(
     r"(?:(?<![\w.@])(?<!\w-)(?<![Tt]op )|(?<=poch)|(?<=[Ss]tep)|(?<=[Ii]ter))"
-    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.])"
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\d.])"
     r"|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?(?!\.?\d)|(?ai:nan|inf)(?![a-zA-Z]))"
 )
 _WORD = r"[^\W\d][\w@/.-]*(?: ?\([\w%]{1,5}\))?"
@@ -53,6 +53,7 @@ _PERCENT_OF_COUNT = re.compile(r" */ *\d+ *\( *(\d+(?:\.\d+)?)%")
 _BARE_COUNTS = re.compile(
     r" *\[(?:(?P<epoch>\d+)(?:, +|/(?P<epochs>\d+)\] ?\[ *))?(?P<step>\d+)(?:/(?P<steps>\d+))?\]\s"
 )
+_DECIMAL = re.compile(r"\d\.\d")
 _WHOLE = re.compile(r"[\d,]+")
 OPENING = re.compile(r"(Namespace|Config|Arguments|Args)\((\w+=|$)")
 #: A layer in a model's printout, an exception, or a value under conditions such as `@[IoU=0.5]`.
@@ -382,10 +383,12 @@ def _set_step(found: Template, counter: Counter) -> Counter:
 def _is_metric(value: Value, line: str) -> bool:
     """Return False for a piece of a sentence, a clock, a secret, and values of several splits."""
     name = value.name
-    is_prose = name.count(" ") >= _LONGEST_NAME or _PROSE.search(name) or "," in line[value.at]
+    is_prose = name.count(" ") >= _LONGEST_NAME or _PROSE.search(name)
+    # In a line without a decimal point, `0,512` may have a decimal comma.
+    has_comma = re.match(r"[-+]?\d+,\d", line[value.at.start :]) and not _DECIMAL.search(line)
     is_secret = masked(1, name) != 1 or masked(name) != name
     is_pair = re.match(r" ?/ ?[\d-]", line[value.at.stop :])  # which half is of which split?
-    is_unclear = is_pair or _SPLIT.fullmatch(name) or len(_SPLIT.findall(name)) > 1
+    is_unclear = is_pair or has_comma or _SPLIT.fullmatch(name) or len(_SPLIT.findall(name)) > 1
     return not (is_prose or is_secret or is_unclear or _NO_METRIC.search(name.lower()))
 
 

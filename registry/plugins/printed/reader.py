@@ -123,10 +123,10 @@ def _find_axis(scanner: Scanner, curves: Collection[SeriesKey]) -> _Axis:
     epochs, has_step = _column(rows.epoch), _column(rows.has_step) > 0
     first_epoch = int(0 not in epochs)
     ahead = [key for key in curves if epochs[scanner.series[key].rows[0]] == UNKNOWN]
-    # An evaluation before the first epoch is of the untrained model.
+    # An evaluation before the first epoch is of the untrained model, unless each epoch has one.
     is_training = (direction_of(key.name) and not is_evaluation(key.name) for key in ahead)
     if scanner.position.epoch == UNKNOWN or not any(is_training):
-        ahead = []
+        ahead = [key for key in ahead if _precedes_each_epoch(scanner, key)]
     if has_step.sum() < 2:
         return _Axis("epochs" if (epochs > UNKNOWN).any() else "steps", first_epoch, ahead, True)
     steps, their_epochs = _column(rows.step)[has_step], epochs[has_step]
@@ -138,6 +138,18 @@ def _find_axis(scanner: Scanner, curves: Collection[SeriesKey]) -> _Axis:
     totals = _column(rows.step_total)[has_step]
     has_total = totals[0] > 0 and (totals == totals[0]).all()
     return _Axis("batches" if has_total else "epochs", first_epoch, ahead, is_settled)
+
+
+def _precedes_each_epoch(scanner: Scanner, key: SeriesKey) -> bool:
+    """Return whether a series has one value above the line that sums up each epoch, and none after.
+
+    A loop that crashed may only have been about to print one more.
+    """
+    rows, own = scanner.rows, scanner.series[key].rows
+    last = min(scanner.closing_row, len(rows.step)) - 1
+    if own[-1] >= last or rows.has_step[last] or printed_failure("\n".join(scanner.tail)):
+        return False
+    return len(own) == np.count_nonzero(np.diff(_column(rows.epoch), prepend=UNKNOWN))
 
 
 def _places(scanner: Scanner, axis: _Axis) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

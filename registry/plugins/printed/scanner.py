@@ -14,7 +14,7 @@ from registry.base.masking import masked
 from registry.curves.metrics import is_evaluation
 from registry.plugins.logs import check_curve_count, check_value_count
 from registry.plugins.printed.lines import OPENING, Template, template_by, template_of, with_split
-from registry.plugins.printed.settings import MOST_CHARACTERS
+from registry.plugins.printed.settings import MOST_CHARACTERS, printed_settings
 
 UNKNOWN = -1
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -25,6 +25,8 @@ _MAY_MATTER = re.compile(
 )
 #: A line from another process than the first. A colon marks an error, which counts from any.
 _OTHER_RANK = re.compile(r"(?im)^.{0,80}?\[rank[ :=_]?[1-9]\d*\](?!:).*")
+#: A loop prints these settings only when it starts.
+_PLANNED_LENGTH = re.compile(r"((n|num|max|total)_)?(train_)?epochs|max_(steps|iters?)")
 _LONGEST_LINE = 10_000
 _MOST_TEMPLATES = 20_000
 #: Of the lines between two metric lines, so many are kept from the top and from the end.
@@ -122,7 +124,7 @@ class Scanner:
         self.box: list[tuple[str, str]] = []
         self._templates: dict[object, _Known] = {}
         self._targets: dict[tuple[int, str | None], list[tuple[Series, slice]]] = {}
-        self.is_opening = False
+        self._has_opening_line = False
         self._last_counts: tuple[int, int] | None = None
         self._values = 0
 
@@ -211,7 +213,7 @@ class Scanner:
         self._keep(line)
         if template.opens_launch:
             position.epoch = position.step = position.stepped_epoch = UNKNOWN
-            self.is_opening = True
+            self._has_opening_line = True
         if template.split and template.is_heading:
             position.split = template.split
         if template.columns and template.columns != position.columns:
@@ -245,7 +247,7 @@ class Scanner:
         rows.time.extend([_seconds(line[time]) if time else math.nan for line in lines])
         for series, at in self._targets[id(template), None]:
             series.rows.extend(numbers)
-            series.values.extend([float(line[at]) for line in lines])
+            series.values.extend([float(line[at].replace(",", "")) for line in lines])
         position.step, position.rows = steps[-1], position.rows + len(lines)
         self._last_counts, self.closing_row = (position.epoch, position.step), len(rows.step)
         self._values += len(lines) * len(template.metrics)
@@ -321,11 +323,18 @@ class Scanner:
         )
         for series, at in targets:
             if is_repeat and series.rows and series.rows[-1] == row:
-                series.values[-1] = float(line[at])
+                series.values[-1] = float(line[at].replace(",", ""))
             else:
                 series.rows.append(row)
-                series.values.append(float(line[at]))
+                series.values.append(float(line[at].replace(",", "")))
         self._values += len(targets)
+
+    @property
+    def is_opening(self) -> bool:
+        """Return whether the lines since the last row list a training's arguments, in any form."""
+        may_list = any("epochs" in line or "max_" in line for line in self.head)
+        settings = printed_settings(self.head) if may_list else {}
+        return self._has_opening_line or any(map(_PLANNED_LENGTH.fullmatch, settings))
 
     def _note_beginning(self, row: int) -> None:
         """Keep the lines above a row if training begins there, and else let them go."""
@@ -339,14 +348,15 @@ class Scanner:
             begins = (
                 position.epoch < before[0] or UNKNOWN == position.epoch < position.step < before[1]
             )
-        if self.is_opening and (self.beginnings or self.first_row):
+        is_opening = self.is_opening
+        if is_opening and (self.beginnings or self.first_row):
             self.openings.append(self.first_row + row)
-        if begins or self.is_opening:
+        if begins or is_opening:
             self.beginnings += 1
             if len(self.heads) >= _MOST_HEADS:
                 del self.heads[list(self.heads)[1]]
             self.heads[self.first_row + row] = self.head
-        self.is_opening = False
+        self._has_opening_line = False
         if self.head:
             self.head = []
             self.tail.clear()

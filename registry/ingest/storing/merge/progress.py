@@ -111,7 +111,7 @@ def _mark_abandoned(series: list[SeriesRow], launches: list[LaunchRow]) -> None:
             continue
         firsts: dict[str | None, int | None] = {row.name: row.first_step for row in own}
         if launch.start_step is not None and (launch.last_step or 0) > launch.start_step:
-            firsts[None] = launch.start_step + 1
+            firsts[None] = launch.start_step + 1 if launch.start_step else 0
         for name, step in firsts.items():
             if step is not None:
                 cuts, began = later[behavior, name], launch.started_at or math.inf
