@@ -88,7 +88,7 @@ def surely_model(name: str) -> bool:
     name = name.lower()
     if name.startswith("._") or is_companion(name) or is_predictions(name):
         return False
-    if name.endswith((*_MODEL_ENDINGS, *_INDEX_ENDINGS, "_steps.zip", "best_model.zip")):
+    if name.endswith(_MODEL_ENDINGS + _INDEX_ENDINGS):
         return True
     return name.endswith((".pth", ".bin")) and names_model(name)
 

@@ -48,6 +48,8 @@ from registry.plugins.tables import add_tables
 ZOO_CONFIGS = ("args.yml", "config.yml")
 _ZOO_SIGNATURE = signature("trained_agent", within=65536)
 _MONITOR_SIGNATURE = signature("t_start", within=1000)
+#: How the names of the saves of `CheckpointCallback` end.
+_PERIODIC = "_steps.zip"
 _LOG_FOLDER = re.compile(r".+_\d+")
 _LONGEST_DATA = 16 * 1024 * 1024
 
@@ -131,6 +133,7 @@ class StableBaselines3:
         bookkeeping=("tensorboard_log", "/log_folder", "/trained_agent", "/wandb_*"),
         lengths=("n_timesteps",),
     )
+    model_endings = (BEST, _PERIODIC)
     evaluation_endings = (".npz",)
     probe_training = staticmethod(probe_training)
 
@@ -149,7 +152,7 @@ class StableBaselines3:
             found = layout.parts(folder, _is_zoo_settings)
         found = _without_other_models(folder, found)
         names = [(each, name) for each in layout.below(folder, found) for name in each.files]
-        if any(name in (EVALUATIONS, BEST) or name.endswith("_steps.zip") for _, name in names):
+        if any(name in (EVALUATIONS, BEST) or name.endswith(_PERIODIC) for _, name in names):
             return found
         zips = [(each, name) for each, name in names if name.endswith(".zip")]
         monitored = any(name.endswith(MONITOR) for _, name in names)
