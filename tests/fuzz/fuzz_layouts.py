@@ -36,6 +36,8 @@ TOKENS = [
 ]
 VALUE = re.compile(rb'"[^"\n]*"|[\w.+-]+|\[[^\[\]]*\]|\{[^{}]*\}')
 MOST_BYTES = 20_000
+#: No run here reaches these parsers, so fuzz_text.py has them.
+FUZZED_AS_TEXT = {"parse_results", "parse_shard_index", "_parse_date"}
 
 
 def read_with(task, changed, cache=None):
@@ -89,7 +91,7 @@ def seeds():
         for path in sources
         for name in re.findall(r"^def (_?parse_\w+)", path.read_text(), re.M)
     }
-    if unreached := written - {parser for _, parser in found}:
+    if unreached := written - FUZZED_AS_TEXT - {parser for _, parser in found}:
         sys.exit(f"No seed reaches {', '.join(sorted(unreached))}.")
     return [each[:8] for each in found.values()]
 

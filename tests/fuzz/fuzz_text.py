@@ -21,7 +21,10 @@ with atheris.instrument_imports(include=["registry"]):
     from registry.plugins import logs
     from registry.plugins.configs import parse_text_config
     from registry.plugins.histories import parse_history, probe_curves
+    from registry.plugins.lm_eval import parse_results
     from registry.plugins.printed.reader import read_chunk
+    from registry.plugins.shards import parse_shard_index
+    from registry.plugins.table_reader import _parse_date
 
 YAML = b"""\
 a: &a {lr: 3e-4, n: 0x1_0, s: !!set {x}, o: !!omap [{k: 1}]}
@@ -79,6 +82,9 @@ Test: [1/9] loss: 0.5 (0.25)
 Fold 2 step 9 loss 0.1
  (AP) @[ IoU=0.50 | area= all | maxDets=100 ] = 0.5
 """
+LM_EVAL = b"""{"results": {"t": {"acc,none": 0.5, "acc_stderr,none": 0.1}}, "date": 1.7e9,
+"higher_is_better": {"t": {"acc": true}}, "n-shot": {"t": 0}, "versions": {"t": 1},
+"config": {"model": "hf", "limit": null, "model_args": "pretrained=a/b,peft=c"}}"""
 CASES = [
     (read_printed, PRINTED),
     (read_printed, FRACTIONS),
@@ -97,6 +103,9 @@ CASES = [
     (parse_history, as_npy({"loss": [2.0, 1.0]})),
     (probe, b'{"loss": [1, 2], "step/max_steps": "1/2"}\n{"loss": [1], "current_steps": 2}\n'),
     (probe, b"# title\nEpoch\tLossPi\n0\t1.5\n1\t0.5\n"),
+    (lambda data: ascii(parse_results(read_json(data))), LM_EVAL),
+    (parse_shard_index, b'{"weight_map": {"a": "model-00001-of-00002.h5", "b": "x/y.h5"}}'),
+    (lambda data: _parse_date(data.decode("latin-1")), b"2024-01-31T10:00:00+01:00"),
     (read_npz, as_zip(as_npy(np.eye(2)))),
     (lambda array: read_npz(as_zip(array)), as_npy(np.eye(2))),
 ]
