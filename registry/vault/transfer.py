@@ -4,7 +4,8 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -15,6 +16,8 @@ from registry.errors import AccessError, RegistryError, VaultError
 from registry.results import Package, PackedFile
 
 PIECE_BYTES = 2 * MIB
+#: How far reading may get ahead of hashing.
+_PIECES_AHEAD = 4
 WRONG_HASH = "its SHA-256 is not the one on record"
 Pieces: TypeAlias = Iterable[bytes]
 #: Gets the bytes that are done, and their total.
@@ -81,11 +84,13 @@ def verified(pieces: Pieces, sha256: str, size: int, before: Pieces = ()) -> Ite
     for piece in before:
         digest.update(piece)
         size -= len(piece)
-    with ThreadPoolExecutor(1) as hasher:  # while the piece is being written
+    with ThreadPoolExecutor(1) as hasher:  # while the piece is written, and the next is read
+        pending: deque[Future[None]] = deque()
         for piece in sized(pieces, size):
-            hashing = hasher.submit(digest.update, piece)
+            pending.append(hasher.submit(digest.update, piece))
             yield piece
-            hashing.result()
+            if len(pending) > _PIECES_AHEAD:
+                pending.popleft().result()
     if digest.hexdigest() != sha256:
         raise Mismatch(WRONG_HASH)
 
