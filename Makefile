@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 FUZZ_SECONDS ?= 60
 
-.PHONY: demo dev test test-slow test-engines lint generated bench fuzz
+.PHONY: demo dev test test-slow test-engines test-lowest lint generated bench fuzz
 
 # Install, ingest the example results into registry.db, and report on them.
 demo: .venv/installed
@@ -28,6 +28,17 @@ test-engines: dev | .venv-torch
 	$(BIN)/python $(PIP) --group engines
 	$(BIN)/python $(PIP) --upgrade --no-warn-conflicts --target .tools/duckdb-1.0 duckdb==1.0.0
 	$(BIN)/pytest -q -m engines
+
+# The tests that lean most on our dependencies, with the lowest versions that pyproject.toml allows.
+# Left out: those that need other packages, and `alembic check`, which needs SQLAlchemy 2.1.
+test-lowest: dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-lowest --resolution lowest-direct \
+		--editable '.[plot]' --group lowest
+	$(subst $(BIN),.venv-lowest/bin,$(PYTEST)) -k 'not (data_frames or schemathesis or object_store or up_check)' \
+		tests/store tests/query tests/test_cli.py tests/test_terminal.py tests/web/test_http.py \
+		tests/export/test_export.py tests/backend/test_remote.py tests/lineage/test_proofs.py \
+		$(addprefix tests/formats/test_,documents.py events.py gguf.py tables.py)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -151,7 +151,7 @@ class Operation:
 def _json_type(annotation: Any) -> Any:
     """Return the type that a parameter has in JSON: a path is a string, and a sequence a list."""
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is Sequence:
+    if origin in (Sequence, list):
         return list[_json_type(parts[0])]  # type: ignore[misc]
     if origin in (UnionType, Union):
         kinds = (_json_type(part) for part in parts if get_origin(part) is not os.PathLike)

@@ -175,7 +175,7 @@ class DownloadedExport:
             info = duck.execute("FROM source.export_info WHERE key <> 'contents'")
             self.info = dict(info.fetchall())
             self.counts: dict[str, int] = {
-                name: len(duck.table(f"source.{name}")) for name in RELATIONS
+                name: len(duck.sql(f"FROM source.{name}")) for name in RELATIONS
             }
 
     def copy_relation(self, duck: DuckDBPyConnection, relation: Relation) -> None:

@@ -330,7 +330,7 @@ class Fields:
         )
 
 
-def _conflicting_keys(candidates: list[str], nearer: list[str]) -> sa.Select[str, str]:
+def _conflicting_keys(candidates: list[str], nearer: list[str]) -> sa.Select[*tuple[Any, ...]]:
     """Build a query for two candidate keys that differ within one run.
 
     Runs that have one of the less nested `nearer` keys do not count.

@@ -69,6 +69,7 @@ def make_engine(address: Address) -> sa.Engine:
     )
     # SQLAlchemy would spell backslashes for the session's default, which `begin` overrides.
     engine.dialect._set_backslash_escapes = lambda _: None  # type: ignore[attr-defined]
+    engine.dialect._backslash_escapes = False  # type: ignore[attr-defined]
     return engine
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from registry.base.locations import DATABASE_ENDINGS
 from registry.store import values
-from registry.store.tables.declare import AnyRow, TableRow
+from registry.store.tables.declare import AnyRow, SafeText, TableRow
 
 Test = sa.ColumnElement[bool]
 
@@ -90,7 +90,7 @@ def as_rows(kind: type[AnyRow], found: Iterable[Sequence[Any]]) -> list[AnyRow]:
     names, rows = kind.table.columns.keys(), []
     for cells in found:
         row = object.__new__(kind)  # several times faster than by keywords
-        vars(row).update(zip(names, cells, strict=True))
+        row.__dict__ = dict(zip(names, cells))  # noqa: B905
         rows.append(row)
     return rows
 
@@ -161,7 +161,9 @@ def _insert_row(table: sa.Table) -> str:
 @cache
 def _insert_arrays(table: sa.Table) -> sa.Insert:
     """Make an INSERT that takes one array for each column, which PostgreSQL runs fastest."""
-    arrays = (sa.cast(sa.bindparam(c.name, type_=_List()), sa.ARRAY(c.type)) for c in table.columns)
+    # Early releases of SQLAlchemy 2.0 would write a collation into the cast.
+    kinds = {c.name: sa.Text() if isinstance(c.type, SafeText) else c.type for c in table.columns}
+    arrays = (sa.cast(sa.bindparam(name, type_=_List()), sa.ARRAY(kinds[name])) for name in kinds)
     return table.insert().from_select(list(table.columns), sa.select(*map(sa.func.unnest, arrays)))
 
 
@@ -198,7 +200,7 @@ def by_key(rows: Collection[AnyRow]) -> dict[Any, AnyRow]:
 
 def copy(row: AnyRow) -> AnyRow:
     other = object.__new__(type(row))
-    vars(other).update(vars(row))
+    other.__dict__ = vars(row).copy()
     return other
 
 
