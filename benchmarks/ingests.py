@@ -1,12 +1,14 @@
 """Ingest: points, unchanged trees and large checkpoints."""
 
+import os
+import statistics
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psycopg
 
-from benchmarks import trees
+from benchmarks import long_trees, trees
 from benchmarks.measure import (
     ROOT,
     goal,
@@ -29,10 +31,11 @@ for folder, _, names in os.walk(sys.argv[1]):
     for name in names:
         os.stat(os.path.join(folder, name))"""
 _HASH = """
-import hashlib, pathlib, sys, time
+import concurrent.futures, hashlib, pathlib, sys, time
 start = time.perf_counter()
-for path in pathlib.Path(sys.argv[1]).glob("*/*"):
-    hashlib.file_digest(path.open("rb"), "sha256")
+files = [path.open("rb") for path in pathlib.Path(sys.argv[1]).rglob("*") if path.is_file()]
+with concurrent.futures.ThreadPoolExecutor(int(sys.argv[2])) as threads:
+    list(threads.map(lambda file: hashlib.file_digest(file, "sha256"), files))
 print(time.perf_counter() - start)"""
 
 
@@ -116,9 +119,26 @@ def unchanged(scratch: Path) -> None:
     goal(f"again ({ours:.3g} s) against a bare walk ({floor:.3g} s)", ours / floor, "x", most=3)
 
 
+def excluding(scratch: Path) -> None:
+    tree, seconds = trees.of_size(scratch, long_trees.runs_with_pictures, 1500), []
+    for options in ((), ("--exclude", "*.png")):
+        _fresh(scratch, tree, *options, repeats=1)
+        seconds.append(wall(registry(scratch / "fresh.db", "ingest", tree, *options), 7))
+    whole, ours = seconds
+    goal(f"unchanged, with --exclude ({ours:.3g} s; {whole:.3g} s)", ours / whole, "x", most=1)
+
+
+def large_run(scratch: Path) -> None:
+    tree = trees.large_run(scratch)
+    floor = reported([sys.executable, "-c", _HASH, tree, str(os.cpu_count())])
+    ours = _fresh(scratch, tree)
+    what = f"4 x 1 GiB ({ours:.3g} s) against hashlib on all cores ({floor:.3g} s)"
+    goal(what, ours / floor, "x", most=1.25)
+
+
 def checkpoints(scratch: Path) -> None:
     tree = trees.big_checkpoints(scratch)
-    floor = reported([sys.executable, "-c", _HASH, tree])
+    floor = reported([sys.executable, "-c", _HASH, tree, "1"])
     ours = _fresh(scratch, tree)
     goal(f"2 GiB ({ours:.3g} s) against hashlib ({floor:.3g} s)", ours / floor, "x", most=1.3)
     note(
@@ -135,6 +155,8 @@ def checkpoints(scratch: Path) -> None:
 
 def scale(scratch: Path) -> None:
     small, database = _fresh(scratch, trees.curves(scratch, 200)), scratch / "fresh.db"
+    fast = reported(peer("tensorboard_read", "load_fast", trees.curves(scratch, 200)))
+    goal(f"1M points ({small:.3g} s) against --load_fast ({fast:.3g} s)", small / fast, "x", most=2)
     tree = trees.curves(scratch, 2000)
     remove_database(database)
     seconds, memory = wall_and_memory(registry(database, "ingest", tree))
@@ -145,7 +167,14 @@ def scale(scratch: Path) -> None:
     goal("bytes a point on SQLite", database.stat().st_size / 1e7, "B", most=45)
 
 
-def start_up(_: Path) -> None:
-    ours = wall([Path(sys.executable).with_name("registry"), "--help"], 15)
-    floor = wall([sys.executable, "-c", "import click"], 15)
-    goal(f"--help ({ours:.3g} s) against importing click", ours / floor, "x", most=3)
+def start_up(scratch: Path) -> None:
+    command, database = Path(sys.executable).with_name("registry"), scratch / "fresh.db"
+    _fresh(scratch, ROOT / "examples" / "results", repeats=1)
+    for what, arguments, imports, most in (
+        ("--help", ["--help"], "click", 3),
+        ("runs --limit 5", ["--db", database, "runs", "--limit", "5"], "sqlalchemy, click", 1.25),
+    ):
+        lines = [command, *arguments], [sys.executable, "-c", f"import {imports}"]
+        pairs = [[wall(line, 1) for line in lines] for _ in range(15)]
+        ours, floor = map(statistics.median, zip(*pairs, strict=True))
+        goal(f"{what} ({ours:.3g} s) against importing {imports}", ours / floor, "x", most=most)

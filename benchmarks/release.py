@@ -1,4 +1,7 @@
-"""This checkout against an earlier release, in turns, with the same Python and libraries."""
+"""This checkout against an earlier release, in turns, with the same Python and libraries.
+
+It must end within ten minutes, or nobody runs it. So what takes a minute is measured only once.
+"""
 
 import os
 import statistics
@@ -9,11 +12,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import trees
+from benchmarks import long_trees, trees
 from benchmarks.measure import ROOT, goal, remove_database
 from tests import postgres
 
-_RELEASE = os.environ.get("BENCH_RELEASE", "c45839e")
+_RELEASE = os.environ.get("BENCH_RELEASE", "c53fc4c")
 _CALL = """
 import statistics, sys, timeit
 from registry import Registry
@@ -49,6 +52,8 @@ def side_by_side(scratch: Path) -> None:
     old = scratch / f"release-{_RELEASE}"
     old.mkdir(exist_ok=True)
     subprocess.run(f"git archive {_RELEASE} | tar -xC '{old}'", shell=True, cwd=ROOT, check=True)
+    for checkout in (old, ROOT):
+        _python(checkout, "-m", "compileall", "registry", "migrations")
 
     def compare(what: str, work: Work, repeats: int = 3, least: float = 1) -> None:
         pairs = [(work(old), work(ROOT)) for _ in range(repeats)]
@@ -75,17 +80,25 @@ def side_by_side(scratch: Path) -> None:
 
     many, public = trees.many_runs(scratch, 10_000), ROOT.parent / "shared" / "public"
     compare("--help", command("none", "--help"), 15)
-    compare("1M points", first_ingest("points", trees.curves(scratch, 200)), 5)
-    compare("their export", command("points", "export", scratch / "release.duckdb"), 5)
+    compare("1M points", first_ingest("points", trees.curves(scratch, 200)))
+    compare("their export", command("points", "export", scratch / "release.duckdb"))
     compare("2 GiB of checkpoints", first_ingest("big", trees.big_checkpoints(scratch)))
-    compare("a chain of 1,001 runs", first_ingest("chain", trees.chain(scratch, 1001)))
-    compare("10,000 runs, the first time", first_ingest("many", many), least=2)
-    compare("the same, unchanged", command("many", "ingest", many), 5)
+    compare("a chain of 1,001 runs", first_ingest("chain", trees.chain(scratch, 1001)), 1)
+    for what, make, count in (
+        ("checkpoints of one run", long_trees.checkpoints, 3000),
+        ("metric names", long_trees.metric_names, 20_000),
+        ("runs that share a file", long_trees.runs_sharing_a_file, 1500),
+    ):
+        compare(f"{count:,} {what}", first_ingest("long", trees.of_size(scratch, make, count)))
+    compare("their reclaimable files", command("long", "reclaimable"))
+    compare("10,000 runs, the first time", first_ingest("many", many), 1, least=1.5)
+    compare("the same, unchanged", command("many", "ingest", many))
+    compare("runs --limit 5", command("many", "runs", "--limit", "5"), 5)
     for name, texts in _QUESTIONS.items():
         for text in texts:
-            compare(text, call(name, text))
+            compare(text, call(name, text), 1)  # each is the median of many calls
     if public.is_dir():
-        compare("public runs", first_ingest("public", public), 5, least=1.5)
+        compare("public runs", first_ingest("public", public), least=1.5)
         with ExitStack() as stack:
             server = postgres.Server(durable=True)
             stack.callback(server.remove)
@@ -94,4 +107,4 @@ def side_by_side(scratch: Path) -> None:
                 url = stack.enter_context(postgres.database(server.url))
                 return _command(checkout, url, "ingest", public)
 
-            compare("the same on PostgreSQL", on_postgres, least=2.5)
+            compare("the same on PostgreSQL", on_postgres, least=1.5)

@@ -30,6 +30,11 @@ def _once(folder: Path, make: Callable[[Path], object]) -> Path:
     return folder / "results"
 
 
+def of_size(scratch: Path, make: Callable[[Path, int], None], count: int) -> Path:
+    """One of `long_trees`, with this many of its things."""
+    return _once(scratch / f"{make.__name__}-{count}", lambda root: make(root, count))
+
+
 @functools.cache
 def _scalars(seed: int) -> bytes:
     chance = random.Random(seed)
