@@ -72,8 +72,8 @@ for _module in (ingest, browse, lineage, analyze, curate, deploy, admin):
 
 def main() -> None:
     """Run the command line, and turn each expected error into a message and an exit status."""
-    # The collector would walk the freshly imported modules again and again.
-    gc.set_threshold(500_000, 10, 10)
+    # The collector would walk the freshly imported modules again and again. They stay below this.
+    gc.set_threshold(250_000, 10, 10)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -89,6 +89,7 @@ class _Meaning(NamedTuple):
     is_numbered: bool
 
 
+@lru_cache(maxsize=65536)
 def metric_key(name: str) -> str:
     """Return a key that is equal for spellings of one metric, such as `val/loss` and `val_loss`."""
     return re.sub(r"[\W_]+", "_", name.lower())

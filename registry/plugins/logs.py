@@ -289,15 +289,19 @@ def _summarize(new: "dict[str, Points]", before: LaunchSummary | None = None) ->
     summary = before.copy() if before else _first_summary(new)
     summary["curves"], epoch_ends = dict(summary["curves"]), dict(summary["epoch_ends"])
     for name, points in new.items():
-        first = int(points.steps[0])
-        empty = CurveSummary(0, first, first, [], [float(points.times[0])], True, [])
-        old = CurveSummary(*summary["curves"].get(name, empty))
-        summary["curves"][name] = old._replace(
+        if name in summary["curves"]:
+            old = CurveSummary(*summary["curves"][name])
+        else:
+            first = int(points.steps[0])
+            old = CurveSummary(0, first, first, [], [float(points.times[0])], True, [])
+        may_equal_steps = old.equals_steps and points.values[-1] == points.steps[-1]
+        summary["curves"][name] = CurveSummary(
             points=old.points + len(points),
+            first_step=old.first_step,
             highest_step=max(old.highest_step, int(points.steps.max())),
             first_values=[*old.first_values, *points.values[:3].tolist()][:3],
             times=[old.times[0], float(points.times[-1])],
-            equals_steps=old.equals_steps and bool((points.values == points.steps).all()),
+            equals_steps=bool(may_equal_steps and (points.values == points.steps).all()),
             extremes=_extremes(old.extremes, points),
         )
         if metric_key(name) in ("epoch", "train_epoch"):
@@ -310,12 +314,14 @@ def _extremes(earlier: list[tuple[int, float]], new: "Points") -> list[tuple[int
     """Return the first lowest and the first highest finite point, of `earlier` ones and `new`."""
     import numpy as np
 
-    positions = new.values.argmin(), new.values.argmax()
-    if not all(math.isfinite(new.values[at]) for at in positions):
+    low, high = new.values.argmin(), new.values.argmax()
+    found = [(new.steps.item(at), new.values.item(at)) for at in (low, high)]
+    if not (math.isfinite(found[0][1]) and math.isfinite(found[1][1])):
         new = new[np.isfinite(new.values)]
         return _extremes(earlier, new) if len(new) else earlier
-    found = [*earlier, *((int(new.steps[at]), float(new.values[at])) for at in positions)]
-    return [pick(found, key=itemgetter(1)) for pick in (min, max)]
+    if not earlier:
+        return found
+    return [pick([*earlier, *found], key=itemgetter(1)) for pick in (min, max)]
 
 
 def _first_summary(curves: "dict[str, Points]") -> LaunchSummary:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
@@ -194,16 +194,15 @@ def _latest(behavior: StoredBehavior) -> _Found:
 
     present = [c for c in behavior.checkpoints if c.on_disk]
     latest = selection.newest(present)
-    yield latest, as_latest("latest")
-    yield selection.latest(behavior)[0], as_latest("latest")
-    for series in _series(behavior, present):
-        yield selection.newest(series), as_latest("latest")
+    newest = [latest, selection.latest(behavior)[0]]
+    newest += (selection.newest(each) for each in _series(behavior, present) if each != present)
+    yield from zip(newest, repeat(as_latest("latest")))
     for able, text in (
         ([c for c in present if c.is_resumable], "latest resumable"),
         ([c for c in present if c.is_complete], "latest complete"),
         ([c for c in present if behavior.is_finite(c)], "latest finite"),
     ):
-        if (last := selection.newest(able)) is not latest:
+        if len(able) < len(present) and (last := selection.newest(able)) is not latest:
             yield last, as_latest(text)
     yield from ((c, as_latest("final")) for c in behavior.checkpoints if c.is_final)
 
@@ -283,7 +282,9 @@ class _Uses:
                 "possibly the base of an adapter": (run_id, None) in self._bases,
             }
             for need, tests in ((Need.IN_USE, uses), (Need.IN_DOUBT, places | doubts)):
-                yield from ((c, Reason(text, need)) for text, holds in tests.items() if holds)
+                for text, holds in tests.items():
+                    if holds:
+                        yield c, Reason(text, need)
 
     def _aliased(self, behavior: StoredBehavior) -> _Found:
         """Yield the checkpoints that an alias points to, or whose weight files an alias needs."""
@@ -442,7 +443,7 @@ def stored_files(
     for behavior, reasons in reasons_to_keep(connection, behaviors):
         is_unused = all(reason.is_for_the_run for each in reasons.values() for reason in each)
         dead = cause_of_death(behavior, lengths) if reasons and is_unused else None
-        support = _support_of(behavior, reasons)
+        support, run = _support_of(behavior, reasons), behavior.run
         for checkpoint in sorted(behavior.own(CheckpointRow), key=by_step):
             own = reasons.get(checkpoint.checkpoint_id, [])
             if len(own) == 1 and own[0].link_ends_it and checkpoint.on_disk:
@@ -452,7 +453,7 @@ def stored_files(
             for file in behavior.files(checkpoint):
                 if not file.on_disk or (resume_state and file.role != "resume"):
                     continue
-                location = locations.join(behavior.run.folder, file.path)
+                location = locations.join(run.folder, file.path)
                 reason = why or ("needed to load another" if file.path in support else None)
                 # A file that two checkpoints share stays if either does.
                 if location not in found or found[location].reclaimable:
@@ -460,7 +461,7 @@ def stored_files(
                         location=location,
                         size=file.size or 0,
                         run_id=behavior.run_id,
-                        run=behavior.run.name,
+                        run=run.name,
                         checkpoint_id=checkpoint.checkpoint_id,
                         step=checkpoint.step,
                         reclaimable=reason is None,

@@ -182,10 +182,10 @@ class StoredBehavior:
 
     def own(self, kind: type[AnyRow]) -> list[AnyRow]:
         """Return this behavior's rows in one table."""
-        found = self.facts.of(kind, self.run_id)
-        return [row for row in found if vars(row)["behavior"] == self.name]
+        found: list[Any] = self.facts.of(kind, self.run_id)
+        return [row for row in found if row.behavior == self.name]
 
-    @property
+    @cached_property
     def run(self) -> tables.RunRow:
         return self.facts.run(self.run_id)
 
@@ -326,10 +326,10 @@ class StoredBehavior:
 
     def is_finite(self, checkpoint: CheckpointRow) -> bool | None:
         """Return whether all of a checkpoint's weight files are finite, or None if unknown."""
-        others = (f for f in self.files(checkpoint) if f.weights not in (None, checkpoint.weights))
-        found = [self.facts.weights(file) for file in others if file.role == "weights"]
-        if any(weights and weights.finite is False for weights in found):
-            return False
+        for file in self.files(checkpoint):
+            if file.role == "weights" and file.weights != checkpoint.weights:
+                if (weights := self.facts.weights(file)) and weights.finite is False:
+                    return False
         main = self.facts.weights(checkpoint)
         return main.finite if main else None
 

@@ -80,7 +80,7 @@ def _insert_into_sqlite(driver: Any, points: NewPoints) -> None:
                 ),
             )
             done = starts[-1] + rows
-    if odd := np.flatnonzero(~np.isfinite(points.values)).tolist():
+    if odd := (~np.isfinite(points.values)).nonzero()[0].tolist():
         driver.executemany(
             "UPDATE _points SET value = NULL, nonfinite = ? WHERE series_id = ? AND position = ?",
             [

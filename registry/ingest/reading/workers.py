@@ -120,7 +120,7 @@ def _start_worker(lifeline: Any, parents_end: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parents_end.close()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(500_000, 10, 10)
+    gc.set_threshold(250_000, 10, 10)
     gc.freeze()  # what a fork has inherited, such as connections, is not its own to close
 
     def watch() -> None:

@@ -145,8 +145,12 @@ class CheckpointRow(TableRow):
     @property
     def progress(self) -> tuple[int, int, int]:
         """Return how far training had come: its step, its epoch and its number, -1 if unknown."""
-        step, epoch, number = (-1 if n is None else n for n in (self.step, self.epoch, self.number))
-        return step, epoch, number
+        step, epoch, number = self.step, self.epoch, self.number
+        return (
+            -1 if step is None else step,
+            -1 if epoch is None else epoch,
+            -1 if number is None else number,
+        )
 
     @property
     def is_available(self) -> bool:

@@ -56,7 +56,9 @@ class TableRow:
     _compared: ClassVar["attrgetter[Any]"]
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._compared(self) == self._compared(other)
+        if type(other) is not type(self):
+            return False
+        return self is other or self._compared(self) == self._compared(other)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"

@@ -188,7 +188,7 @@ def _checksum(steps: np.ndarray, numbers: np.ndarray, previous: int) -> int:
     """Extend a CRC-32 over these steps and values."""
     for at in range(0, len(steps), _SLICE):
         part = slice(at, at + _SLICE)
-        pairs = np.column_stack((steps[part], numbers[part].view(np.int64)))
+        pairs = np.array((steps[part], numbers[part].view(np.int64))).T
         previous = zlib.crc32(pairs.tobytes(), previous)
     return previous
 
