@@ -15,6 +15,7 @@ from tests import command
 #: All that the view waits for has come. The report and the sparklines may still be on their way.
 _USABLE = "() => document.querySelector('h1') && !document.querySelector('[aria-busy=true]')"
 _REPORTED = "() => document.body.innerText.includes('Time and disk')"
+_UP_TO_DATE = _REPORTED + " && !document.body.innerText.includes('Working out')"
 
 
 def _views(run: str, other: str) -> dict[str, str]:
@@ -26,7 +27,9 @@ def _views(run: str, other: str) -> dict[str, str]:
         "lineage": f"lineage/{run}",
         "two runs compared": f"compare?run={run}&run={other}",
         "all runs grouped": "compare",
+        "a sweep": "sweep",
         "models": "models",
+        "a model": f"models/{run}",
         "findings": "findings",
         "SQL": "sql",
     }
@@ -56,10 +59,15 @@ def _measure(browser: Browser, database: Path, run: str, other: str) -> dict[str
         first = _seconds(browser, url)
         note("  the overview, the first time", first, "s")
         note("  its report, the first time", first + _seconds(browser, url, _REPORTED), "s")
-        return {
+        found = {
             name: statistics.median(_seconds(browser, f"{url}/{path}") for _ in range(3))
             for name, path in _views(run, other).items()
         }
+        for name, is_ready in (("up to date", _UP_TO_DATE), ("whole", _REPORTED)):
+            with Registry(database) as registry:
+                registry.note(run, name)
+            found[f"overview after a change, {name}"] = _seconds(browser, url, is_ready)
+        return found
 
 
 def views(scratch: Path) -> None:

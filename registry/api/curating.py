@@ -32,7 +32,7 @@ from registry.errors import (
 )
 from registry.query.annotations import list_alias_events, list_aliases, list_notes, list_tags
 from registry.query.benchmarks import list_benchmarks
-from registry.query.evaluations import list_evaluations, rank_checkpoints
+from registry.query.evaluations import benchmarks_of_runs, list_evaluations, rank_checkpoints
 from registry.query.refs import Ref, ref_text
 from registry.results import Rows
 
@@ -82,10 +82,10 @@ class CurationMethods(VaultMethods):
         return self.score_many(scores)
 
     @reads
-    def benchmarks(self) -> Rows[results.Benchmark]:
-        """List the benchmarks that have results."""
+    def benchmarks(self, *, where: str | None = None) -> Rows[results.Benchmark]:
+        """List the benchmarks that have results, on any run or on those that pass a filter."""
         with self._database.read() as connection:
-            return list_benchmarks(connection)
+            return benchmarks_of_runs(connection, where) if where else list_benchmarks(connection)
 
     def alias(
         self, name: str, ref: Ref, *, expect: Ref | None = None, if_unset: bool = False

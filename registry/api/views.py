@@ -5,16 +5,17 @@ Routes under /page/ are for the page alone, and may change with any release.
 
 import threading
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
+from weakref import WeakKeyDictionary
 
 from registry import results
+from registry.analysis import sweep
 from registry.api import Registry
 from registry.api.operations import view
 from registry.base import caller
 from registry.errors import InvalidInputError
 from registry.export.report import render
-from registry.query import annotations, details, diff, lineage, paging, runs
+from registry.query import annotations, details, diff, lineage, paging, runs, story
 from registry.query.curves import Plot, chart_curve
 from registry.query.fields import Fields
 from registry.query.refs import Ref, Target, find, resolve
@@ -24,6 +25,9 @@ from registry.store.facts import Facts
 _MAX_RUNS_SIDE_BY_SIDE = 12
 #: Requests for one report wait for the first, in place of each making it.
 _REPORT_LOCK = threading.Lock()
+#: Each project's last report, with the change marker that it was made at.
+_REPORTS: WeakKeyDictionary[Registry, dict[str, tuple[object, results.Report]]]
+_REPORTS = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class PageSession:
     actor: str | None
     can_write: bool
     projects: list[runs.Project]
+    #: Where the change feed ends.
+    last_change: int
 
 
 class PageDetails(results.Details):
@@ -44,6 +50,16 @@ class NearestEdges:
     edges: list[results.Edge]
     #: The number of edges, with those that are further away.
     total: int
+    #: The parents that are suggested for these runs, and those that people have denied.
+    suggested: list[results.SuggestedParent]
+    denied: list[lineage.Denial]
+
+
+@dataclass(frozen=True)
+class PageReport:
+    report: results.Report
+    #: False if the registry has changed since it was made.
+    is_current: bool
 
 
 @view("GET /curves?ref={refs}")
@@ -69,26 +85,43 @@ def session(registry: Registry) -> PageSession:
     """Return who is signed in, whether they may write, and the projects."""
     me = caller.current()
     with registry._database.read() as connection:
-        return PageSession(me.token_name, me.may("write"), runs.projects(connection))
+        last = annotations.last_change(connection)
+        return PageSession(me.token_name, me.may("write"), runs.projects(connection), last)
 
 
 @view("GET /page/report")
-def cached_report(registry: Registry, project: str) -> results.Report:
-    """Return a project's report. It reads every run, so it is cached until something changes."""
+def cached_report(registry: Registry, project: str, or_earlier: bool = False) -> PageReport:
+    """Return a project's report. It reads every run, so it is kept until something changes.
+
+    With `or_earlier`, the last one that was made will do.
+    """
     with registry._database.read() as connection:
         marker = annotations.change_marker(connection)
-    with _REPORT_LOCK:
-        return _report_as_of(registry, project, marker)
-
-
-@lru_cache(maxsize=32)
-def _report_as_of(registry: Registry, project: str, marker: object) -> results.Report:
-    """Return a project's report, which is made once for each value of the change marker."""
-    return registry.report(project)
+    reports = _REPORTS.setdefault(registry, {})
+    if not (or_earlier and project in reports):
+        with _REPORT_LOCK:
+            if project not in reports or reports[project][0] != marker:
+                reports[project] = marker, registry.report(project)
+    made_at, report = reports[project]
+    return PageReport(report, is_current=made_at == marker)
 
 
 def report_as_html(registry: Registry, project: str) -> str:
-    return render(cached_report(registry, project), "report.html")
+    return render(cached_report(registry, project).report, "report.html")
+
+
+@view("GET /page/story")
+def model_story(registry: Registry, ref: Ref) -> story.Story:
+    """Return the stages that led to a model, with the results at each."""
+    with registry._read_target(ref) as target:
+        return story.tell_story(target)
+
+
+@view("GET /page/sweeps")
+def list_sweeps(registry: Registry, where: str | None = None) -> list[sweep.Sweep]:
+    """Return the scores and the varying settings of the runs that pass a filter."""
+    with registry._database.read() as connection:
+        return sweep.sweeps(runs.select_behaviors(connection, (), where))
 
 
 @view("GET /page/run-count")
@@ -155,8 +188,20 @@ def _resolve_all(facts: Facts, refs: list[str]) -> list[Target]:
 def nearest_edges(
     registry: Registry, ref: Ref, direction: lineage.Direction, limit: int = 100
 ) -> NearestEdges:
-    """Return the lineage edges that are nearest to a run, with what changed at each."""
+    """Return the lineage edges that are nearest to a run, with what changed at each.
+
+    The family of a checkpoint is its ancestors and its own descendants.
+    """
     with registry._read_target(ref) as target:
-        edges = lineage.list_edges(target, direction=direction)
+        connection, edges = target.facts.connection, lineage.list_edges(target, direction=direction)
+        if target.checkpoint is not None and direction == "family":
+            edges = Rows(results.Edge, [*lineage.ancestors(target), *lineage.descendants(target)])
         near = lineage.nearest(edges, target.run_id, limit)
-        return NearestEdges(lineage.with_changes(target.facts.connection, near), len(edges))
+        ids = {target.run_id, *(i for e in near for i in (e.child_run_id, e.parent_run_id) if i)}
+        suggested = [] if direction == "descendants" else lineage.suggested_parents(target)
+        return NearestEdges(
+            edges=lineage.with_changes(connection, near),
+            total=len(edges),
+            suggested=[each for each in suggested if each.child_run_id in ids],
+            denied=lineage.denials(connection, ids)[:limit],
+        )

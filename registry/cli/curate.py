@@ -55,16 +55,19 @@ def note(ref: str | None, text: tuple[str, ...], remove: int | None, form: str) 
 @click.option("--step", type=int, help="The fork's step, where no checkpoint is on record there.")
 @click.option("--weight", type=float, help="A merged parent's coefficient.")
 @click.option("--reason", help="Kept as the edge's evidence.")
-@click.option("--reset", is_flag=True, help="Undo every link and unlink of CHILD.")
+@click.option(
+    "--reset", is_flag=True, help="Undo the links and unlinks of CHILD, or those with PARENT."
+)
 @format_option
 def link(child: str, parent: str | None, reset: bool, form: str, **options: Any) -> None:
     """Say that CHILD came from PARENT, whatever its files suggest."""
-    if reset == (parent is not None):
+    if parent is None and not reset:
         raise click.UsageError("Give a PARENT, or --reset.")
     registry = open_registry()
-    edges = (
-        registry.reset_links(child) if parent is None else registry.link(child, parent, **options)
-    )
+    if reset or parent is None:
+        edges = registry.reset_links(child, parent)
+    else:
+        edges = registry.link(child, parent, **options)
     show_edges(edges, form, f"{child} has no parent.")
 
 
@@ -167,7 +170,7 @@ def leaderboard(benchmark: str | None, form: str, **options: Any) -> None:
     if options["missing"]:
         show_rows(found, form, "ref weights_digest", empty="None is left to evaluate.")
     else:
-        names = "ref value standard_error direction actor source created_at"
+        names = "rank ref value standard_error direction actor source created_at"
         show_rows(found, form, names, always=["is_available"], empty="No checkpoints match.")
 
 

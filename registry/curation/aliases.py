@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
@@ -47,6 +47,7 @@ class AliasMove:
 def plan_move(name: str, target: Target, expect: Ref | None, if_unset: bool) -> AliasMove:
     """Check an alias's new target, and plan the move. Raises `ConflictError` if it may not move."""
     _check_expectation(target.facts.connection, name, expect, if_unset)
+    target = _with_its_model(target)
     rule, ref = target.facts.protections.get(name), f"#{target.run_id}"
     if checkpoint_id_of(target) is not None:
         ref += f"@#{checkpoint_id_of(target)}"
@@ -60,6 +61,15 @@ def plan_move(name: str, target: Target, expect: Ref | None, if_unset: bool) -> 
     if located is not None and rule is None and not faults:
         faults = missing_weights_warning(located.package)
     return AliasMove(name, ref, expect, if_unset, rule is not None, located, faults)
+
+
+def _with_its_model(target: Target) -> Target:
+    """Return the checkpoint of a run of the kind `model`, and any other target as it is."""
+    if target.checkpoint is not None or target.run.kind != "model":
+        return target
+    return replace(
+        target, behavior_name=target.behavior.name, checkpoint=target.behavior.checkpoints[0]
+    )
 
 
 def check_still_holds(connection: sa.Connection, move: AliasMove) -> None:
@@ -179,7 +189,12 @@ def _check_expectation(
     facts, current = Facts(connection), current_alias(connection, name)
     held = (current.run_id, current.checkpoint_id) if current else None
     wanted = None if expect is None else resolve(facts, expect)
-    if (if_unset and current) or (wanted and held != (wanted.run_id, checkpoint_id_of(wanted))):
+    meant = (
+        {(t.run_id, checkpoint_id_of(t)) for t in (wanted, _with_its_model(wanted))}
+        if wanted
+        else ()
+    )
+    if (if_unset and current) or (wanted and held not in meant):
         now = f"means {resolve(facts, f'@{name}').ref}" if current else "is not set"
         raise ConflictError(f"{name} {now}, which is not what was expected. It was left so.")
 

@@ -71,14 +71,22 @@ def remove_tags(transaction: Transaction, ref: Ref, *tags: str) -> Rows[Annotati
     return tags_or_notes(transaction.connection, TagRow, target)
 
 
-def add_note(transaction: Transaction, ref: Ref, text: str) -> Annotation:
-    """Add a note to a run or a checkpoint."""
-    target = find(transaction.connection, ref)
+def add_note(transaction: Transaction, ref: Ref, text: str, *, once: bool = False) -> Annotation:
+    """Add a note to a run or a checkpoint.
+
+    With `once`, a note that the same person has added there before is returned and not repeated.
+    That makes it safe to try again when an answer was lost.
+    """
+    target, text = find(transaction.connection, ref), checked_text(text, "A note", _LONGEST_NOTE)
+    wanted = checkpoint_id_of(target), transaction.actor, text
+    for note in tags_or_notes(transaction.connection, NoteRow, target) if once else ():
+        if (note.checkpoint_id, note.actor, note.text) == wanted:
+            return note
     row = NoteRow(
         note_id=transaction.new_id("annotation"),
         run_id=target.run_id,
         checkpoint_id=checkpoint_id_of(target),
-        text=checked_text(text, "A note", _LONGEST_NOTE),
+        text=text,
         created_at=transaction.now,
         actor=transaction.actor,
     )

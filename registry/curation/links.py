@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from registry.curation.labels import checked_text
 from registry.derive import stages
+from registry.derive.lineage.suggested import suggest_parents
 from registry.errors import ConflictError, InvalidInputError, NotFoundError
 from registry.query import lineage
 from registry.query.refs import Ref, Target, find, only_behavior
@@ -82,13 +83,13 @@ def _pair_behaviors(child: Target, parent: Target) -> list[tuple[StoredBehavior,
 
 
 def reject_parent(transaction: Transaction, child: Ref, parent: Ref | None = None) -> Rows[Edge]:
-    """Reject one parent of a run, or all. Returns the parents that are left."""
+    """Reject one parent or suggested parent of a run, or all. Returns the parents that are left."""
     target = find(transaction.connection, child)
     behaviors, parent_id = target.behaviors, None
     if parent is not None:
         run = find(transaction.connection, parent).run
         parent_id = run.run_id
-        behaviors = [b for b in behaviors if parent_id in (e.parent_run_id for e in b.own(EdgeRow))]
+        behaviors = [behavior for behavior in behaviors if parent_id in _possible_parents(behavior)]
         if not behaviors:
             raise NotFoundError(f"{target.ref} has no edge to {run.ref}.")
     for behavior in behaviors:
@@ -96,10 +97,20 @@ def reject_parent(transaction: Transaction, child: Ref, parent: Ref | None = Non
     return _refresh_parents(transaction, target.run_id)
 
 
-def undo_links(transaction: Transaction, child: Ref) -> Rows[Edge]:
-    """Undo every `link` and `unlink` of a run. Returns the parents that its files give."""
+def _possible_parents(behavior: StoredBehavior) -> set[int | None]:
+    """Return the ids of the runs that are a behavior's parents, or are suggested to be."""
+    suggested = {each.behavior.run_id for each in suggest_parents(behavior)}
+    return {*suggested, *(edge.parent_run_id for edge in behavior.own(EdgeRow))}
+
+
+def undo_links(transaction: Transaction, child: Ref, parent: Ref | None = None) -> Rows[Edge]:
+    """Undo every `link` and `unlink` of a run, or those about one parent. Returns its parents."""
     target = find(transaction.connection, child)
-    rows.delete(transaction.connection, [row for b in target.behaviors for row in b.own(LinkRow)])
+    links = [row for behavior in target.behaviors for row in behavior.own(LinkRow)]
+    if parent is not None:
+        parent_id = find(transaction.connection, parent).run_id
+        links = [link for link in links if link.parent_run_id == parent_id]
+    rows.delete(transaction.connection, links)
     return _refresh_parents(transaction, target.run_id)
 
 

@@ -125,7 +125,7 @@ def _model_names(value: Any) -> list[str]:
 
 def _coefficients(config: dict[str, Any], weights: dict[str, float | None]) -> dict[str, float]:
     """Work out each model's coefficient, for the two methods whose result is a linear mix."""
-    method, parameters = config.get("merge_method"), mapping(config.get("parameters"))
+    method, parameters = str(config.get("merge_method")).lower(), mapping(config.get("parameters"))
     base = next(iter(_model_names(config.get("base_model"))), None)
     if method == "task_arithmetic" and base:
         weights = {name: weight for name, weight in weights.items() if name != base}

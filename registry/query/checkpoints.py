@@ -128,6 +128,7 @@ def describe(
         score_direction=row.score_direction
         or (None if row.steady_score is None else behavior.summary.score_direction),
         above_final=above if above is None or math.isfinite(above) else None,
+        weights_finite=behavior.is_finite(row),
         is_damaged=any(file.damaged and file.on_disk for file in files),
         size=sum(file.size or 0 for file in files if file.on_disk),
         location=locations.join(behavior.run.folder, main.path) if main else None,

@@ -1,6 +1,7 @@
 """Lists results on benchmarks: as a leaderboard, for one run, or along lineage edges."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +9,12 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from registry.query import benchmarks, paging, selection
+from registry.query.fields import RUNS
 from registry.query.paging import Key
 from registry.query.refs import Target
 from registry.query.runs import filter_condition
 from registry.query.to_result import to_result
-from registry.results import Edge, Evaluation, Rows
+from registry.results import Benchmark, Edge, Evaluation, Rows
 from registry.store import rows, values
 from registry.store.facts import Facts, StoredBehavior, current_values
 from registry.store.tables import BehaviorRow, CheckpointRow, EvaluationRow, RunRow
@@ -55,10 +57,29 @@ def rank_checkpoints(
     ids = [result for _, _, result in found if result]
     results = rows.by_key(rows.load_by(connection, EvaluationRow, "evaluation_id", ids))
     saved = rows.by_key([c for i in {row[0] for row in found} for c in facts.of(CheckpointRow, i)])
-    described = (
+    described = [
         _describe(facts, saved[i], benchmark, direction, results.get(r)) for _, i, r in found
-    )
+    ]
+    if not missing:
+        value = benchmarks.current_result(benchmark, CheckpointRow.table)
+        # On the first page, no other result is better than these.
+        above = connection.scalars(query.with_only_columns(value)) if cursor else ()
+        sign = -1 if direction == "max" else 1
+        every = sorted(sign * each for each in [*above] or [e.value or 0 for e in described])
+        described = [
+            replace(e, rank=1 + bisect_left(every, sign * (e.value or 0))) for e in described
+        ]
     return Rows(Evaluation, described, more)
+
+
+def benchmarks_of_runs(connection: sa.Connection, where: str) -> Rows[Benchmark]:
+    """List the benchmarks on which a run that passes a filter, or a copy of it, has a result."""
+    saved = CheckpointRow.table.alias()
+    passing = sa.select(RunRow.run_id).select_from(RUNS).where(filter_condition(connection, where))
+    contents = sa.select(saved.c.content).where(saved.c.run_id.in_(passing))
+    is_theirs = CheckpointRow.run_id.in_(passing) | CheckpointRow.content.in_(contents)
+    theirs = sa.select(CheckpointRow.checkpoint_id).where(is_theirs)
+    return benchmarks.list_benchmarks(connection, EvaluationRow.checkpoint_id.in_(theirs))
 
 
 def _describe(
@@ -78,6 +99,7 @@ def _describe(
         standard_error=result.standard_error if result else None,
         direction=direction,
         run=facts.run(saved.run_id).name,
+        weights_finite=facts.behavior(saved.run_id, saved.behavior).is_finite(saved),
         actor=result.actor if result else None,
         source=result.source if result else None,
         created_at=values.moment(result.created_at) if result else None,

@@ -1,8 +1,8 @@
 """Finds ancestors, descendants and families along lineage edges, at any depth and with cycles."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -14,9 +14,10 @@ from registry.query.diff import changes_from_parent
 from registry.query.evaluations import add_results_to_edges
 from registry.query.refs import Target
 from registry.results import Edge, Rows, SuggestedParent
+from registry.store import rows
 from registry.store.facts import Facts
 from registry.store.rows import among
-from registry.store.tables import BehaviorRow, EdgeRow, RunRow
+from registry.store.tables import BehaviorRow, EdgeRow, LinkRow, RunRow
 
 Direction: TypeAlias = Literal["ancestors", "descendants", "family"]
 Node: TypeAlias = tuple[int, str]
@@ -144,6 +145,36 @@ def suggested_parents(target: Target) -> Rows[SuggestedParent]:
         for each in suggest_parents(facts.behavior(run_id, name))
     )
     return Rows(SuggestedParent, found)
+
+
+@dataclass(frozen=True)
+class Denial:
+    """A parent that a person has denied. Without a parent, they have denied them all."""
+
+    child_run_id: int
+    child_ref: str
+    behavior: str | None
+    parent_run_id: int | None
+    parent_ref: str | None
+    actor: str | None
+
+
+def denials(connection: sa.Connection, run_ids: Collection[int]) -> list[Denial]:
+    """List the denials that have one of these runs as their child or their parent."""
+    is_near = among(LinkRow.run_id, run_ids) | among(LinkRow.parent_run_id, run_ids)
+    links = sorted(rows.load(connection, LinkRow, LinkRow.denied, is_near), key=LinkRow.key_of)
+    facts = Facts(connection, {i for link in links for i in (link.run_id, link.parent_run_id) if i})
+    return [
+        Denial(
+            child_run_id=link.run_id,
+            child_ref=facts.run(link.run_id).ref,
+            behavior=link.behavior or None,
+            parent_run_id=link.parent_run_id,
+            parent_ref=facts.run(link.parent_run_id).ref if link.parent_run_id else None,
+            actor=link.actor,
+        )
+        for link in links
+    ]
 
 
 def _walk(

@@ -21,8 +21,13 @@ _BEYOND_NOISE = 2
 
 
 def checkpoint_ref(facts: Facts, checkpoint: CheckpointRow) -> str:
-    """Return a REF that means only this checkpoint: RUN@STEP if it can, else RUN@#ID."""
+    """Return a REF that means only this checkpoint: RUN@STEP if it can, else RUN@#ID.
+
+    A run of the kind `model` is its one checkpoint.
+    """
     behavior = facts.behavior(checkpoint.run_id, checkpoint.behavior)
+    if behavior.is_model:
+        return behavior.run.ref
     if checkpoint.is_stray or checkpoint.step is None or len(behavior.at_step[checkpoint.step]) > 1:
         return f"{behavior.run.ref}@#{checkpoint.checkpoint_id}"
     return f"{behavior.ref}@{checkpoint.step}"

@@ -51,6 +51,8 @@ class Checkpoint(Result):
     is_short: bool = False
     #: One of its files on disk is cut off or cannot be read.
     is_damaged: bool = False
+    #: False if a weight is NaN or infinite.
+    weights_finite: bool | None = None
     #: Its main file, as a path in the run's folder.
     file: str | None = None
 

@@ -118,6 +118,10 @@ class Evaluation(Result):
     created_at: datetime | None
     replaced_at: datetime | None
     standard_error: float | None = None
+    #: Its place on a leaderboard. Equal results share one.
+    rank: int | None = None
+    #: False if a weight of the checkpoint is NaN or infinite.
+    weights_finite: bool | None = None
 
 
 class Benchmark(Result):

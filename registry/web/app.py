@@ -24,8 +24,8 @@ from registry.web.routes import operation_routes
 
 _STATIC = Path(__file__).with_name("static")
 _PAGE_PATHS = (
-    *("/", "/runs", "/runs/{_:path}", "/lineage/{_:path}"),
-    *("/compare", "/models", "/findings", "/sql"),
+    *("/", "/runs", "/runs/{_:path}", "/lineage/{_:path}", "/models/{_:path}"),
+    *("/compare", "/sweep", "/models", "/findings", "/sql"),
 )
 
 

@@ -146,3 +146,15 @@ class Family:
 
     def convert(self, name, model, dtype, **options):
         write_gguf(self.root / name, model, dtype, **options)
+
+
+def shipped(family):
+    """A base, an adapter folded into it, a soup with a fine-tune, and that soup converted."""
+    *_, base = family.train("base", family.start(), saves=2)
+    adapters = family.train_adapter("lora", "base/checkpoint-20", saves=3)
+    merged = family.save("merged", fold(base, adapters[1]))
+    tuned = family.train("tuned", base, saves=3)
+    soup = family.save("soup", mix((0.7, merged), (0.3, tuned[1])))
+    family.save("half", soup, "BF16")
+    family.convert("deploy/q8.gguf", soup, "Q8_0")
+    return soup

@@ -12,7 +12,16 @@ from registry.ingestors import catalog
 from tests import command
 from tests.conftest import ROOT
 from tests.dump import dump
-from tests.lineage.family import Family, bfloat16, cast, fold, mix, wide_model, write_weights
+from tests.lineage.family import (
+    Family,
+    bfloat16,
+    cast,
+    fold,
+    mix,
+    shipped,
+    wide_model,
+    write_weights,
+)
 
 
 @pytest.fixture
@@ -28,18 +37,6 @@ def parents(registry, child, certainty="proven"):
         for edge in registry.lineage(child)
         if edge.depth == 1 and edge.certainty == certainty
     }
-
-
-def shipped(family):
-    """A base, an adapter folded into it, a soup with a fine-tune, and that soup converted."""
-    *_, base = family.train("base", family.start(), saves=2)
-    adapters = family.train_adapter("lora", "base/checkpoint-20", saves=3)
-    merged = family.save("merged", fold(base, adapters[1]))
-    tuned = family.train("tuned", base, saves=3)
-    soup = family.save("soup", mix((0.7, merged), (0.3, tuned[1])))
-    family.save("half", soup, "BF16")
-    family.convert("deploy/q8.gguf", soup, "Q8_0")
-    return soup
 
 
 SHIPPED = {

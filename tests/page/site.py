@@ -8,6 +8,7 @@ from tests import event_writer
 from tests.conftest import EXAMPLES
 from tests.ingestors.folders import write
 from tests.lab import REWARD, Lab
+from tests.lineage.family import Family, shipped
 from tests.sweeps import Sweep
 
 ODD = ["<script>alert(1)<script>", "<img src=x onerror=alert(1)>", "=cmd()", "a\"b 'c' 50%#?"]
@@ -16,7 +17,7 @@ LONG = 30_000
 
 
 def fill(registry, root):
-    """Three projects: "examples", "game" with a run for each case, and "sweep"."""
+    """Four projects: "examples", "game" with a run for each case, "sweep" and "family"."""
     examples = shutil.copytree(EXAMPLES, root / "examples" / "results")
     (manifest,) = examples.rglob("load_manifest.json")
     document = json.loads(manifest.read_text())
@@ -47,7 +48,14 @@ def fill(registry, root):
     for rate in (1, 2, 3, 4):
         for seed in range(3):
             sweep.run({"rate": rate}, 3 * rate, seed=seed, name=f"rate{rate}_seed{seed}")
-    for project, folder in (("examples", examples), ("game", lab.root), ("sweep", sweep.root)):
+
+    family = Family(root / "family" / "results")
+    soup = shipped(family)
+    family.save("broken", {name: values * math.nan for name, values in soup.items()})
+    first, *_ = family.train("origin", family.start(), saves=3)
+    family.train("offspring", first, saves=2, size=2e-4)
+    folders = {"examples": examples, "game": lab.root, "sweep": sweep.root, "family": family.root}
+    for project, folder in folders.items():
         registry.ingest(folder, project=project)
 
 

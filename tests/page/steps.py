@@ -38,6 +38,12 @@ def enter(scope, label, text):
     field(scope, label).press("Enter")
 
 
+def send_note(scope, text=None):
+    if text is not None:
+        field(scope, "New note").fill(text)
+    field(scope, "New note").press("Control+Enter")
+
+
 def confirm(scope, verb):
     button(scope, verb).click()
     button(scope, f"Yes, {verb.lower()}").press("Enter")

@@ -17,6 +17,8 @@ from tests.page.steps import (
     hold,
     link,
     rows,
+    send_note,
+    settled,
 )
 
 
@@ -40,8 +42,8 @@ def test_a_note_outlasts_other_changes_and_is_sent_once(page, site):
     expect(note).to_have_value("<b>good</b>")
     assert caret(note) == 10
     release = hold(page, "**/call/note")
-    note.press("Enter")
-    note.press("Enter")
+    send_note(page)
+    send_note(page)
     assert release() == 1
     expect(page.locator(".note")).to_have_text(["<b>good</b>"])
     expect(note).to_have_value("")
@@ -67,7 +69,7 @@ def test_labels_show_on_their_own_targets(page, site):
     link(page, "Open plain@200").click()
     panel, row = page.locator("#checkpoint"), rows(page, "checkpoints").nth(1)
     enter(panel, "New tag", "sharp")
-    enter(panel, "New note", "fine here")
+    send_note(panel, "fine here")
     enter(labels(page), "Alias", "baseline")
     expect(row.locator(".badge")).to_have_text(["sharp", "1 note"])
     expect(page.locator("main > .stack > .heading .badge")).to_have_text(["finished", "@baseline"])
@@ -146,10 +148,13 @@ def test_an_alias_has_a_history_and_requirements_and_refuses_with_a_reason(page,
     confirm(entry, "Unprotect")
     expect(entry.locator(".protected")).to_have_count(0)
 
-    site.registry.alias("live", "plain@400")
+    release = hold(page, "**/call/alias")
     enter(entry, "New target", "plain@200")
+    expect(entry.get_by_text("Sending…")).to_be_visible()
+    site.registry.alias("live", "plain@400")
+    release()
     expect(entry.get_by_role("alert")).to_contain_text("live now means plain@400")
-    expect(entry.locator(".row a")).to_have_text("plain@400")
+    expect(entry.locator(".row > a")).to_have_text("plain@400")
     field(entry, "New target").press("Enter")
     entry.get_by_text("History: 3 targets").click()
     history = rows(page, "history of live")
@@ -170,14 +175,16 @@ def test_parents_are_set_denied_and_reset(page, site):
     field(parents, "Reason").fill("I was there")
     parents.get_by_label("Fork step").fill("99999")
     button(parents, "Set parent").click()
-    expect(parents.locator("li")).to_contain_text("roller_v1 resumed at 99,999 manual")
-    expect(parents.get_by_role("status")).to_contain_text("not known to have reached step 99,999")
+    expect(parents.locator("li").last).to_contain_text("roller_v1 resumed at 99,999 manual")
+    expect(parents.get_by_role("status").last).to_contain_text(
+        "not known to have reached step 99,999"
+    )
     enter(parents, "Parent", "crashed_child")
     expect(parents.get_by_role("alert")).to_contain_text(
         "The parent was not set. crashed_child descends"
     )
     button(parents, "Reset to what the files say").click()
-    expect(parents.locator("li")).to_contain_text("roller_v2 initialized at 2,075 declared")
+    expect(parents.locator("li")).to_contain_text(["roller_v2 initialized at 2,075 declared"])
 
 
 def test_a_run_is_forgotten_only_when_that_is_confirmed(page, site):
@@ -197,9 +204,64 @@ def test_a_server_that_does_not_answer_costs_no_text(page):
     page.goto("runs/plain")
     field(page, "New note").fill("long thoughts")
     page.context.set_offline(True)
-    page.keyboard.press("Enter")
+    send_note(page)
     expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
     expect(field(page, "New note")).to_have_value("long thoughts")
     page.context.set_offline(False)
-    field(page, "New note").press("Enter")
+    send_note(page)
     expect(page.locator(".note")).to_have_text("long thoughts")
+
+
+def test_a_note_whose_answer_is_lost_comes_back_and_is_stored_once(page, site):
+    page.goto("runs/plain")
+    lost = []
+    page.route("**/call/note", lambda route: lost.append(route.fetch()))
+    field(page, "New note").press_sequentially("two\nlines")
+    send_note(page)
+    expect(page.get_by_text("Sending…")).to_be_visible()
+    while not lost:
+        page.wait_for_timeout(10)
+    page.reload()
+    page.unroute("**/call/note")
+    expect(field(page, "New note")).to_have_value("two\nlines")
+    with page.expect_response("**/call/note"):
+        send_note(page)
+    assert [note.text for note in site.registry.notes("plain")] == ["two\nlines"]
+    assert page.locator(".note").inner_text() == "two\nlines"
+
+
+def test_a_double_click_removes_one_tag_without_a_complaint(page, site):
+    site.registry.tag("plain", "aa", "bb")
+    page.goto("runs/plain")
+    button(page, "Remove the tag aa").dblclick(delay=150)
+    expect(page.locator(".heading .tag")).to_have_text(["bb"])
+    settled(page)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert [tag.text for tag in site.registry.tags("plain")] == ["bb"]
+
+
+def test_the_later_of_two_edits_of_a_rule_is_told_of_the_first(page, site):
+    site.registry.alias("live", "plain@100")
+    site.registry.protect("live", require=["win >= 0.1"])
+    page.goto("models")
+    entry = field(page, "Alias live")
+    entry.get_by_text("Move, protect or remove it").click()
+    field(entry, "Requirements, with ; between").fill("win >= 0.2")
+    site.registry.protect("live", require=["win >= 0.9"])
+    expect(entry).to_contain_text("available weights, win >= 0.9")
+    button(entry, "Protect").click()
+    expect(entry.get_by_role("alert").locator("code")).to_have_text("win >= 0.9")
+    assert list(site.registry.protections()[0].requirements) == ["win >= 0.9"]
+    button(entry, "Protect").click()
+    expect(entry).to_contain_text("available weights, win >= 0.2")
+
+
+def test_the_form_says_whether_a_parent_replaces_or_adds(page, site):
+    page.goto("runs/roller_v3")
+    parents = card(page, "Parents")
+    parents.get_by_text("Correct them").click()
+    for verb, name in (("Replace parents", "roller_v1"), ("Add parent", "roller_wide")):
+        field(parents, "Parent").fill(name)
+        button(parents, verb).click()
+        expect(link(parents, name)).to_be_visible()
+    expect(parents.locator("li a")).to_have_text(["roller_v1", "roller_wide"])

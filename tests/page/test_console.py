@@ -40,11 +40,13 @@ def test_what_is_typed_outlasts_an_answer_and_going_back(page):
     expect(page.get_by_role("columnheader", name="second")).to_be_visible()
     expect(editor).to_be_focused()
     link(page, "Models").click()
-    for column in ("second", "first"):
-        page.go_back()
-        expect(page.get_by_role("columnheader", name=column)).to_be_visible()
-        expect(editor).to_have_value("SELECT 2 AS second, 3")
-        assert caret(editor) == 20
+    link(page, "SQL").click()
+    expect(page.get_by_role("columnheader", name="second")).to_be_visible()
+    expect(editor).to_have_value("SELECT 2 AS second, 3")
+    expect(page.get_by_text("The rows below are those of the earlier query")).to_be_visible()
+    assert caret(editor) == 20
+    page.goto("sql?q=SELECT 1 AS first")
+    expect(editor).to_have_value("SELECT 1 AS first")
 
 
 @both

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.lab import REWARD
@@ -188,3 +189,45 @@ def test_a_selection_is_added_to_and_cleared(page):
     field(page, "Select chain_00").check()
     button(page, "Clear").click()
     expect(page.get_by_role("checkbox", checked=True)).to_have_count(0)
+
+
+def test_chosen_metrics_share_one_chart(page):
+    page.goto("runs/plain")
+    page.get_by_text("Draw metrics together").click()
+    for name in ("Extra/m1", "Extra/m8"):
+        field(page, "Drawn together").get_by_label(name).check()
+    page.reload()
+    legend = figure(page, "Together: Extra/m1, Extra/m8").locator(".legend li")
+    expect(legend).to_contain_text(["Extra/m1 -5 at step 600", "Extra/m8 2 at step 600"])
+
+
+def test_a_zoom_does_not_change_a_smoothed_value_and_the_legend_stays_inside_it(page):
+    legend = page.locator(".legend")
+    page.goto("runs/plain?metric=m3&smooth=0.5&from=350&to=550")
+    # Of 2, 1, 0, -1 and -2, with weights that halve.
+    expect(legend).to_contain_text(f"{-36 / 31:.4g} (-2 unsmoothed) at step 500")
+    page.goto("runs/long?smooth=0.99&from=12350&to=12400")
+    expect(legend).to_contain_text("at step 12,400")
+    settled(page)
+    narrow = legend.inner_text()
+    page.goto("runs/long?smooth=0.99&from=12000&to=12400")
+    settled(page)
+    values = [float(text.split()[1]) for text in (narrow, legend.inner_text())]
+    assert values[0] == pytest.approx(values[1], rel=0.02)
+
+
+def test_the_legend_of_several_runs_names_the_best_of_all(page, site):
+    page.goto("compare?run=roller_v1&run=roller_v2&run=roller_v3")
+    best = max(site.registry.runs(search="roller_v"), key=lambda run: run.best_score)
+    expect(figure(page, REWARD).locator(".legend li").last).to_contain_text(f"{best.ref}@")
+
+
+def test_a_shared_comparison_is_added_to_and_its_search_ranks_nothing(page):
+    page.goto("compare?run=roller_v1&run=roller_v2")
+    page.get_by_label("Add a run by name").fill("roller_v3")
+    page.keyboard.press("Enter")
+    expect(link(page, "Compare (3)")).to_be_visible()
+    field(page, "Metrics").fill("entropy")
+    expect(page).to_have_url(re.compile("metric=entropy"))
+    button(page, "Clear").click()
+    expect(page).to_have_url(re.compile("/compare$"))

@@ -123,10 +123,45 @@ def test_a_finding_leads_to_its_own_behavior(page, site):
     expect(page.get_by_text(f"All {len(expected)}")).to_be_visible()
     field(page, "Project").select_option("")
     field(page, "At least").select_option("error")
-    link(page, "non-finite").click()
+    link(page, "non-finite").first.click()
     assert site.registry.show("duo").run.behavior == "Agent"
     link(page, "duo").click()
     expect(field(page, "Behavior")).to_have_value("Roller")
     expect(rows(page, "findings").first).to_contain_text("non-finite")
     field(page, "Behavior").select_option("Agent")
     expect(link(page, "Roller: non-finite")).to_be_visible()
+
+
+def test_a_filter_that_is_not_applied_says_what_is_in_force(page):
+    page.goto("runs?where=name ~ roller_v")
+    field(page, "Filter").fill("name ~ chain")
+    page.reload()
+    expect(rows(page, "runs")).to_have_count(3)
+    expect(page.locator(".unapplied")).to_contain_text("In force below: Filter: name ~ roller_v")
+    page.goto("runs?where=name = plain")
+    expect(field(page, "Filter")).to_have_value("name = plain")
+    page.go_back()
+    button(page, "Undo my changes").click()
+    expect(field(page, "Filter")).to_have_value("name ~ roller_v")
+
+
+def test_a_sort_by_score_marks_where_each_metric_begins(page):
+    page.goto("runs?sort=score&where=name = plain or name = long or name = peaked")
+    expect(rows(page, "runs")).to_contain_text(["higher is better", "plain", "peaked"])
+    expect(rows(page, "runs")).to_contain_text(["By val_loss, lower is better", "long"])
+
+
+def test_an_added_column_is_whole_in_a_narrow_window(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto("runs?search=roller_v2&columns=learning_rate")
+    cell = rows(page, "runs").locator("td.added")
+    cell.scroll_into_view_if_needed()
+    box = cell.bounding_box()
+    assert box["x"] + box["width"] <= 390
+    assert page.locator(".scroll", has=cell).evaluate("box => box.scrollLeft") == 0
+
+
+def test_commands_in_messages_are_code(page):
+    page.goto("findings?rule=likely-parent&severity=info")
+    expect(rows(page, "findings").locator("code").first).to_contain_text("registry link")
+    expect(page.locator("main")).not_to_contain_text("`")

@@ -9,6 +9,7 @@ from registry.base.wording import counted, list_some, short_value
 from registry.query import diff
 from registry.results import EdgeKind, Family, Member
 from registry.store.facts import StoredBehavior
+from registry.store.tables import EdgeRow
 
 _MOST_FAMILIES = 3
 _MOST_MEMBERS = 16
@@ -131,7 +132,12 @@ def _origin_text(behavior: StoredBehavior) -> str:
     if edge.parent_run_id is None:
         return f"from {edge.reference} ({'external' if edge.is_external else 'not found'})"
     step = "an unknown step" if edge.parent_step is None else f"{edge.parent_step:,}"
-    text = f"{edge.kind} at {step}"
+    parent = behavior.facts.parent(edge)
+    text = edge.kind if parent and parent.is_model else f"{edge.kind} at {step}"
+    if edge.kind == "merged":
+        others = (behavior.facts.parent(e) for e in behavior.own(EdgeRow) if not e.is_main)
+        if names := list(dict.fromkeys(each.run.ref for each in others if each and each != parent)):
+            text += f", with {list_some(names, 2)}"
     if edge.certainty == "inferred":
         text += " (inferred)"
     changes: dict[bool, list[str]] = defaultdict(list)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from registry.curves.metrics import is_evaluation, is_loss
+from registry.curves.metrics import is_loss
 from registry.derive.lineage.copies import without_copies
 from registry.results import EdgeKind
 from registry.store.facts import StoredBehavior
@@ -124,20 +124,24 @@ def _could_have_come_first(candidate: Candidate, child: StoredBehavior) -> bool:
 
 def _is_sibling_or_child(other: StoredBehavior, child: StoredBehavior) -> bool:
     """Return whether another run's loss began where the child's began, or where that ended."""
-    own, theirs = _first_and_lowest_loss(child), _first_and_lowest_loss(other)
-    if own is None or theirs is None:
-        return False
-    began_alike = abs(own[0] - theirs[0]) <= _ALIKE * (theirs[0] - theirs[1])
-    return began_alike or abs(own[1] - theirs[0]) <= _ALIKE * (own[0] - own[1])
+    own, theirs = _losses(child), _losses(other)
+    # Trainers name their losses differently, so failing equal names, any two are compared.
+    pairs = [(own[name], theirs[name]) for name in own.keys() & theirs.keys()]
+    pairs = pairs or list(zip(own.values(), theirs.values(), strict=False))[:1]
+    return any(
+        abs(first - other_first) <= _ALIKE * (other_first - other_lowest)
+        or abs(lowest - other_first) <= _ALIKE * (first - lowest)
+        for (first, lowest), (other_first, other_lowest) in pairs
+    )
 
 
-def _first_and_lowest_loss(behavior: StoredBehavior) -> tuple[float, float] | None:
-    """Return the first and the lowest value of a run's training loss, if it logged one."""
-    losses = [row for row in behavior.series if is_loss(row.name) and not is_evaluation(row.name)]
-    loss = min(losses, key=lambda row: (-row.points, len(row.name), row.name), default=None)
-    if loss is None or loss.first_value is None or loss.lowest is None:
-        return None
-    return loss.first_value, loss.lowest
+def _losses(behavior: StoredBehavior) -> dict[str, tuple[float, float]]:
+    """Return the first and the lowest value of each loss, the most often logged one first."""
+    found: dict[str, tuple[float, float]] = {}
+    for row in sorted(behavior.series, key=lambda row: (-row.points, row.name)):
+        if is_loss(row.name) and row.first_value is not None and row.lowest is not None:
+            found.setdefault(row.name, (row.first_value, row.lowest))
+    return found
 
 
 def _lies_on_the_way(candidate: Candidate, own: list[CheckpointRow], family: "Family") -> bool:

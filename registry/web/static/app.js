@@ -2,34 +2,38 @@
 
 import { render } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { address, go, here, query, returnToPlace } from "./lib/address.js";
+import { address, go, here, page, query, returnToPlace } from "./lib/address.js";
 import { lacksToken, token } from "./lib/api.js";
 import { html } from "./lib/html.js";
+import { followChanges, isConnected } from "./lib/live.js";
 import { getting, useAnswer, waiting } from "./lib/loading.js";
 import { comparePage, selection } from "./lib/selection.js";
 import { useStore } from "./lib/store.js";
 import { switchTheme } from "./lib/theme.js";
-import { Failure, Heading, Loaded } from "./parts/basics.js";
+import { Badge, Failure, Heading, Loaded } from "./parts/basics.js";
 import { Button, Choice } from "./parts/forms.js";
 import { Compare } from "./views/compare.js";
 import { Findings } from "./views/findings.js";
 import { Front } from "./views/front.js";
 import { Lineage } from "./views/lineage.js";
+import { Model } from "./views/model.js";
 import { Models } from "./views/models.js";
 import { Run } from "./views/run.js";
 import { Runs } from "./views/runs.js";
-import { SignIn, signOut } from "./views/sign-in.js";
-import { Sql } from "./views/sql.js";
+import { owner, SignIn, signOut } from "./views/sign-in.js";
+import { lastQuery, Sql } from "./views/sql.js";
+import { Sweep } from "./views/sweep.js";
 
 /** These keep to the project that their address names. */
 const OF_A_PROJECT = {
   "": Front,
   runs: Runs,
   compare: Compare,
+  sweep: Sweep,
   models: Models,
   findings: Findings,
 };
-const OF_A_RUN = { runs: Run, lineage: Lineage };
+const OF_A_RUN = { runs: Run, lineage: Lineage, models: Model };
 /** Links to the list of runs may have these, and no path. */
 const OF_THE_LIST = ["search", "where", "columns", "sort", "cursor"];
 
@@ -39,9 +43,11 @@ function App() {
   const isRefused = useStore(lacksToken);
   const session = useAnswer(getting("page/session"));
   const isOfProject = !ref && view in OF_A_PROJECT;
-  const last = useRef(null);
-  if (isOfProject) last.current = search.get("project");
-  const project = last.current;
+  const project = search.get("project");
+  const actor = session.data?.actor;
+  useLayoutEffect(() => {
+    if (actor) owner.set(actor);
+  }, [actor]);
   const switchTo = (other) =>
     go(isOfProject ? here({ project: other, cursor: null }) : `./${query({ project: other })}`);
   const View = ref ? OF_A_RUN[view] : view === "sql" ? Sql : (OF_A_PROJECT[view] ?? Front);
@@ -71,12 +77,13 @@ function Header({ view, project, switchTo, session, onChangeToken }) {
   const links = [
     ["", "Overview", `./${query({ project })}`],
     ["runs", "Runs"],
-    ["compare", chosen ? `Compare (${chosen})` : "Compare", comparePage(project)],
+    ["compare", chosen ? `Compare (${chosen})` : "Compare", comparePage()],
+    ["sweep", "Sweep"],
     ["models", "Models"],
     ["findings", "Findings"],
-    ["sql", "SQL", "sql"],
+    ["sql", "SQL", page("sql", useStore(lastQuery))],
   ];
-  const link = ([name, text, href = name + query({ project })]) =>
+  const link = ([name, text, href = page(name)]) =>
     html`<a href=${href} aria-current=${name === view ? "page" : null}>${text}</a>`;
   const projects = [
     ...new Set([...(session?.projects ?? []).map((each) => each.project), project]),
@@ -85,6 +92,7 @@ function Header({ view, project, switchTo, session, onChangeToken }) {
     <strong class="row"><img src="static/icon.svg" alt="" width="22" height="22" />registry</strong>
     <nav aria-label="Views">${links.map(link)}</nav>
     ${projects.length > 1 && html`<${Choice} label="Project" options=${[["", "All"], ...projects]} value=${project ?? ""} onChoose=${switchTo} />`}
+    <span role="status">${!useStore(isConnected) && html`<${Badge} text="offline: this may be out of date" kind="warning" />`}</span>
     <${Button} onClick=${switchTheme}>Light / dark<//>
     ${
       session &&
@@ -156,3 +164,4 @@ if (address.value.view === "" && OF_THE_LIST.some((name) => address.value.search
 }
 document.body.replaceChildren();
 render(html`<${App} />`, document.body);
+followChanges();

@@ -38,10 +38,13 @@ export const asRef = (text) => text.replace(/^\d+$/, "#$&").replace(/^=(?==*\d+$
 
 /** Slashes stay as they are, since a proxy would decode them. */
 export const asPath = (ref) => String(ref).split("/").map(encodeURIComponent).join("/");
-export const runPage = (ref, parameters = {}) =>
-  `runs/${asPath(inAddress(ref))}${query(parameters)}`;
+/** A view's address, in the project that is in force. */
+export const page = (path, parameters = {}) =>
+  path + query({ ...parameters, project: address.value.search.get("project") });
+export const runPage = (ref, parameters) => page(`runs/${asPath(inAddress(ref))}`, parameters);
 export const lineagePage = (ref, behavior) =>
-  `lineage/${asPath(inAddress(ref))}${query({ behavior })}`;
+  page(`lineage/${asPath(inAddress(ref))}`, { behavior });
+export const modelPage = (ref) => page(`models/${asPath(inAddress(ref))}`);
 
 export function go(target, { replace = false, state = replace ? history.state : null } = {}) {
   rememberPlace();

@@ -8,9 +8,30 @@ export function show(value) {
   const size = Math.abs(value);
   if (size >= 1e15 || (size && size < 1e-4)) return Number(value.toPrecision(4)).toExponential();
   return size >= 1e3
-    ? Math.round(value).toLocaleString("en-US")
+    ? value.toLocaleString("en-US", { maximumFractionDigits: size < 1e5 ? 1 : 0 })
     : `${Number(value.toPrecision(4))}`;
 }
+
+/** A result is held against rules and ranks, so it is never rounded: … says that digits go on. */
+export function result(value, error) {
+  if (value == null) return "";
+  const exact = Number(value.toPrecision(15));
+  const isExtreme = exact && (Math.abs(exact) < 1e-4 || Math.abs(exact) >= 1e15);
+  const digits = Math.max(6, Math.floor(Math.log10(Math.abs(exact) || 1)) + 2);
+  const style = { notation: isExtreme ? "scientific" : "standard", roundingMode: "trunc" };
+  const text = (most, least = 1) =>
+    exact.toLocaleString("en-US", {
+      ...style,
+      maximumSignificantDigits: most,
+      minimumSignificantDigits: least,
+    });
+  const shown = isExtreme || digits > 15 ? 6 : digits;
+  const figure =
+    text(shown) === text(15) ? text(shown) : text(shown, shown).replace(/(?=E|$)/, "…");
+  return figure.replace("E", "e") + (error ? ` ± ${show(Number(error.toPrecision(2)))}` : "");
+}
+
+export const percent = (share) => `${Number((100 * share).toPrecision(2))}%`;
 
 /** Short labels of an axis, with as many digits as it takes to tell them apart. */
 export function tickLabels(values) {

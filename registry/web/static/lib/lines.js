@@ -20,20 +20,38 @@ export function beganAt({ lines }) {
 export const places = (line, isTime, began) =>
   isTime ? line.times.map((time) => (time == null ? null : time - began)) : line.steps.map(Number);
 
-/** The server's line, in a chart's terms. */
-export function drawable(line, { isTime, began, smoothing }) {
-  const xs = places(line, isTime, began);
-  const order = [...xs.keys()].filter((at) => xs[at] != null).sort((a, b) => xs[a] - xs[b]);
+/**
+ * The server's line, in a chart's terms. A zoomed one takes its smoothed values from the `whole`
+ * line, since smoothing other points would give other values.
+ */
+export function drawable(line, options, whole = line) {
+  const { isTime, began, smoothing } = options;
+  const all = places(line, isTime, began);
+  const order = [...all.keys()].filter((at) => all[at] != null).sort((a, b) => all[a] - all[b]);
   const sorted = (values) => values && order.map((at) => values[at]);
-  const ys = sorted(line.values);
+  const [xs, ys] = [sorted(all), sorted(line.values)];
+  const smooth = () =>
+    whole === line ? smoothed(ys, smoothing) : interpolated(drawable(whole, options), xs);
   return {
-    xs: sorted(xs),
-    ys: smoothing ? smoothed(ys, smoothing) : ys,
+    xs,
+    ys: smoothing ? smooth() : ys,
     raw: smoothing ? ys : null,
     lows: sorted(line.lows),
     highs: sorted(line.highs),
     isAbandoned: line.is_abandoned,
   };
+}
+
+/** A line's values at other places, which are sorted too. */
+function interpolated({ xs, ys }, wanted) {
+  let at = 0;
+  return wanted.map((x) => {
+    while (at < xs.length - 2 && xs[at + 1] < x) at++;
+    const next = Math.min(at + 1, xs.length - 1);
+    if (ys[at] == null || ys[next] == null) return null;
+    const share = xs[next] > xs[at] ? (x - xs[at]) / (xs[next] - xs[at]) : 0;
+    return ys[at] + Math.min(Math.max(share, 0), 1) * (ys[next] - ys[at]);
+  });
 }
 
 /** The steps that cover a range of a chart, with a point to spare at each end. */

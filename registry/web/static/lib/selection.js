@@ -1,6 +1,6 @@
 // The runs that are chosen for comparing, as {ref, label}.
 
-import { query } from "./address.js";
+import { page } from "./address.js";
 import { Store } from "./store.js";
 
 export const selection = new Store([], "selection");
@@ -12,5 +12,4 @@ export function select(ref, label, isWanted) {
   selection.set(isWanted ? [...others, { ref, label }] : others);
 }
 
-export const comparePage = (project) =>
-  `compare${query({ run: selection.value.map((each) => each.ref), project })}`;
+export const comparePage = () => page("compare", { run: selection.value.map((each) => each.ref) });

@@ -34,3 +34,11 @@ export function useStore(store) {
   }, [store]);
   return seen;
 }
+
+/** Resolves once the store's value passes a test. */
+export const until = (store, test) =>
+  new Promise((resolve) => {
+    const check = () => test(store.value) && resolve(stop());
+    const stop = store.subscribe(check);
+    check();
+  });

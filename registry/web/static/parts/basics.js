@@ -1,7 +1,7 @@
 // The small pieces that every view is made of.
 
 import { useLayoutEffect } from "preact/hooks";
-import { runPage } from "../lib/address.js";
+import { page, runPage } from "../lib/address.js";
 import { show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 
@@ -19,16 +19,23 @@ export const Card = ({ title, tools, id, children }) => html`
     ${children}
   </section>`;
 
-export const Hint = ({ children }) => html`<p class="faint">${children}</p>`;
+/** A message of the server's, in which backticks mark a command. */
+export const Prose = ({ text }) =>
+  text?.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
+
+export const Hint = ({ children }) =>
+  html`<p class="faint">${typeof children === "string" ? html`<${Prose} text=${children} />` : children}</p>`;
 export const Badge = ({ text, kind = text }) => html`<span class="badge ${kind}">${text}</span>`;
 
 export const Cautions = ({ texts = [] }) =>
-  texts.map((text) => html`<p role="status"><${Badge} text="warning" />${text}</p>`);
+  texts.map(
+    (text) => html`<p role="status"><${Badge} text="warning" /><${Prose} text=${text} /></p>`,
+  );
 
 /** To a row's run, and to its behavior and checkpoint if it has them. */
-export function TargetLink({ to, children }) {
+export function TargetLink({ to, kind, children }) {
   const href = runPage(to.run_id, { behavior: to.behavior, checkpoint: to.checkpoint_id });
-  return html`<a href=${href}>${children ?? to.ref}</a>`;
+  return html`<a href=${href} class=${kind}>${children ?? to.ref}</a>`;
 }
 
 /** Those without a value are left out. */
@@ -48,7 +55,7 @@ export function reason(error) {
 export const Failure = ({ error, refusal, children }) =>
   error &&
   html`<div class="failure" role="alert">
-    <p>${refusal && html`<b>${refusal}</b>${" "}`}${reason(error)}</p>
+    <p>${refusal && html`<b>${refusal}</b>${" "}`}<${Prose} text=${reason(error)} /></p>
     ${children && html`<${Hint}>${children}<//>`}
   </div>`;
 
@@ -60,9 +67,9 @@ export function Loaded({ answer: { data, error, isLoading }, advice, children })
 }
 
 /** For a view of one run that the address does not single out. */
-export const NoSuchRun = ({ error, page }) => html`
+export const NoSuchRun = ({ error, page: pageOf }) => html`
   <${Heading} title=${error.status === 404 ? "No such run" : "This run cannot be shown"} />
   <${Failure} error=${error}>
-    ${error.candidates?.map((ref) => html`<a href=${page(ref)}>${ref}</a>${" · "}`)}
-    <a href="runs">All runs</a>
+    ${error.candidates?.map((ref) => html`<a href=${pageOf(ref)}>${ref}</a>${" · "}`)}
+    <a href=${page("runs")}>All runs</a>
   <//>`;

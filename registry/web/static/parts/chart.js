@@ -13,7 +13,7 @@ const MOST_IN_LEGEND = 24;
 /**
  * A line has a `label`, a `colour` (a number), and sorted `xs` with their `ys`, where null is a
  * gap. It may have `lows` and `highs` for a band, or `raw` values to draw faintly behind it.
- * A dot has `x`, `y`, `label`, `colour`, `isBest` and `isGone`; a seam has `x` and `label`.
+ * A dot has `x`, `y`, `label`, `colour`, `isBest` and `isGone`, and the best of all `leads`; a seam has `x` and `label`.
  * Charts that get the same `cursor`, a Store, move together. So do those with the same `range`.
  */
 export function Chart(props) {
@@ -83,7 +83,7 @@ function Drawn({ title, lines, dots = NONE, seams = NONE, isLog, isTime, ...shar
       aria-label="${title}. Arrow keys move the cursor, plus and minus zoom, and 0 shows all."
       onPointerMove=${point} onPointerDown=${point} onMouseLeave=${() => cursor.set(null)}
       onDblClick=${() => onZoom(null)} onKeyDown=${(event) => steer(event, plot.current, cursor, onZoom)}></div>
-    <${Legend} ...${{ lines, dots, x, isTime, emphasize }} />`;
+    <${Legend} ...${{ lines, dots, x, range, isTime, emphasize }} />`;
 }
 
 function extent(xs) {
@@ -125,27 +125,28 @@ function steer(event, plot, cursor, onZoom) {
 const nearest = (xs, x) =>
   xs.reduce((best, each, at) => (Math.abs(each - x) < Math.abs(xs[best] - x) ? at : best), 0);
 
-/** Without a cursor, each line's last value. */
-function Legend({ lines, dots, x, isTime, emphasize }) {
+/** Without a cursor, each line's last value. It tells only of what is within the zoom. */
+function Legend({ lines, dots, x, range, isTime, emphasize }) {
   const place = (at) => (isTime ? duration(at) : `step ${show(Math.round(at))}`);
-  const entry = (line) => {
-    const at = x == null ? line.xs.length - 1 : nearest(line.xs, x);
+  const isInView = (at) => !range || (at >= range[0] && at <= range[1]);
+  const reading = (line) => {
+    const [first, last] = [line.xs.findIndex(isInView), line.xs.findLastIndex(isInView)];
+    if (first < 0) return html`<span class="faint">has no point in view</span>`;
+    const at = x == null ? last : Math.min(Math.max(nearest(line.xs, x), first), last);
     const logged = line.raw && !line.rawXs ? ` (${show(line.raw[at])} unsmoothed)` : "";
     const value = line.ys[at] == null ? "not finite" : show(line.ys[at]) + logged;
-    return html`<li onMouseEnter=${() => emphasize(line.colour)} onMouseLeave=${() => emphasize(null)}>
-      <${Swatch} line=${line} />
-      <span>${line.label}${" "}<b>${value}</b>${" "}<span class="faint">at ${place(line.xs[at])}</span></span>
-    </li>`;
+    const isEnd = x == null && at === line.xs.length - 1;
+    return html`<b>${value}</b>${" "}<span class="faint">at ${place(line.xs[at])}${isEnd && ", its last"}</span>`;
   };
-  const dot =
-    x == null
-      ? (dots.find((each) => each.isBest) ?? dots.at(-1))
-      : dots[
-          nearest(
-            dots.map((d) => d.x),
-            x,
-          )
-        ];
+  const entry = (
+    line,
+  ) => html`<li onMouseEnter=${() => emphasize(line.colour)} onMouseLeave=${() => emphasize(null)}>
+    <${Swatch} line=${line} />
+    <span>${line.label}${" "}${reading(line)}</span>
+  </li>`;
+  const inView = dots.filter((each) => isInView(each.x));
+  const xs = inView.map((each) => each.x);
+  const dot = x == null ? inView.find((each) => each.leads) : inView[nearest(xs, x)];
   return html`<ul class="legend">
     ${lines.length > MOST_IN_LEGEND && html`<li class="faint">${show(lines.length - MOST_IN_LEGEND)} earlier lines, then:</li>`}
     ${lines.slice(-MOST_IN_LEGEND).map(entry)}

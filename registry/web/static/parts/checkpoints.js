@@ -1,7 +1,7 @@
 // A behavior's checkpoints, and all that can be done with the one that is chosen.
 
 import { useLayoutEffect, useState } from "preact/hooks";
-import { address, asPath, here, ROOT } from "../lib/address.js";
+import { address, asPath, here, modelPage, ROOT } from "../lib/address.js";
 import { change, idRef } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
 import {
@@ -9,6 +9,7 @@ import {
   bytes,
   counted,
   forShell,
+  result,
   scoreText,
   show,
   when,
@@ -18,7 +19,16 @@ import { html } from "../lib/html.js";
 import { calling, useAnswer } from "../lib/loading.js";
 import { download } from "../lib/saving.js";
 import { Badge, Card, Cautions, Facts, Failure, Hint } from "./basics.js";
-import { Button, ChangeForm, Choice, Confirmed, Copyable, TextField, useAction } from "./forms.js";
+import {
+  ActionButton,
+  Button,
+  ChangeForm,
+  Choice,
+  Confirmed,
+  Copyable,
+  TextField,
+  useAction,
+} from "./forms.js";
 import { LabelBadges, Labels, on } from "./labels.js";
 import { Table } from "./table.js";
 
@@ -28,6 +38,7 @@ function states(saved) {
     final: saved.is_final,
     kept: saved.is_kept,
     stray: saved.is_stray,
+    "NaN weights": saved.weights_finite === false,
     damaged: saved.is_damaged,
     incomplete: saved.on_disk && !saved.is_complete && !saved.is_damaged,
     "not on disk": !saved.on_disk,
@@ -35,7 +46,10 @@ function states(saved) {
   return Object.keys(all).filter((state) => all[state]);
 }
 
-const stateBadges = (saved) => states(saved).map((state) => html`<${Badge} text=${state} />`);
+export const stateBadges = (saved) =>
+  states(saved).map(
+    (state) => html`<${Badge} text=${state} kind=${state === "NaN weights" ? "error" : state} />`,
+  );
 
 export function Checkpoints({ details, subject, chosen }) {
   const marks = (saved) => {
@@ -65,7 +79,8 @@ export function Checkpoints({ details, subject, chosen }) {
     { title: "Size", value: (c) => c.size || null, cell: (c) => bytes(c.size), kind: "minor" },
     { title: "File", value: (c) => c.location, isHidden: true },
   ];
-  const rowKind = (saved) => (saved === chosen ? "chosen" : saved.is_damaged ? "bad" : null);
+  const rowKind = (saved) =>
+    saved === chosen ? "chosen" : saved.is_damaged || saved.weights_finite === false ? "bad" : null;
   return html`<${Card} title="Checkpoints">
     <${Cautions} texts=${[subject.behavior.remark].filter(Boolean)} />
     <${Table} name="checkpoints" columns=${columns} rows=${subject.checkpoints} rowKind=${rowKind} />
@@ -74,10 +89,11 @@ export function Checkpoints({ details, subject, chosen }) {
 
 export function Checkpoint({ details, saved }) {
   useLayoutEffect(() => {
-    if (!address.value.isReturn || !history.state?.scroll)
+    if (details.run.kind !== "model" && (!address.value.isReturn || !history.state?.scroll))
       document.getElementById("checkpoint").focus();
   }, []);
-  const close = html`<a class="button" href=${here({ checkpoint: "none" })}>Close</a>`;
+  const close = html`<a class="button" href=${modelPage(idRef(saved))}>Its story</a>
+    <a class="button" href=${here({ checkpoint: "none", behavior: saved.behavior })}>Close</a>`;
   return html`<${Card} id="checkpoint" title="Checkpoint ${saved.ref}" tools=${html`<span class="grow">${stateBadges(saved)}</span>${close}`}>
     <div class="halves">
       <div>
@@ -97,7 +113,7 @@ export function Checkpoint({ details, saved }) {
   <//>`;
 }
 
-function Files({ saved }) {
+export function Files({ saved, withHashes }) {
   const [action, ref] = [useAction(), idRef(saved)];
   const { data, error } = useAnswer(calling("package", { ref }));
   const command = ["registry", "--db", ROOT.href.slice(0, -1), "fetch", saved.ref, "--to", "model"];
@@ -108,8 +124,8 @@ function Files({ saved }) {
   const item = (file) => html`<li class="row">
     <code class="grow">${file.name}</code><span class="faint">${bytes(file.size)}</span>
     <${Button} aria-label="Download ${file.name}" isOff=${action.isBusy} onClick=${() => take(file)}>Download<//>
+    ${withHashes && html`<code class="faint small hash">sha256 ${file.sha256}</code>`}
   </li>`;
-  const keep = () => action.run("It was not kept.", () => change("keep", { ref }));
   const release = () => action.run("It was not released.", () => change("release", { ref }));
   return html`
     <${Facts} of=${{ Fetch: html`<${Copyable} what="its fetch command" text=${command.map(forShell).join(" ")} />` }} />
@@ -118,7 +134,7 @@ function Files({ saved }) {
     <p>${
       saved.is_kept
         ? html`<${Confirmed} verb="Release from the vault" question="The vault's copy is deleted." onConfirm=${release} />`
-        : html`<${Button} isOff=${action.isBusy} onClick=${keep}>Keep in the vault<//>`
+        : html`<${ActionButton} action=${action} refusal="It was not kept." work=${() => change("keep", { ref })}>Keep in the vault<//>`
     }</p>
     ${action.outcome}`;
 }
@@ -138,7 +154,7 @@ function Evaluations({ saved, results }) {
       lower_is_better: isNew ? way === "min" : null,
     });
   return html`
-    <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, withError(each.value, each.standard_error)]))} />
+    <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, result(each.value, each.standard_error)]))} />
     <details>
       <summary>Record a result</summary>
       <${ChangeForm} action=${action} drafts=${[benchmark, value]} send=${send} verb="Record" refusal="The result was not recorded.">

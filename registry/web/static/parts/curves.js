@@ -8,9 +8,10 @@ import { html } from "../lib/html.js";
 import { Store } from "../lib/store.js";
 import { Card, Hint } from "./basics.js";
 import { Button, Choice, Field, TextField, Toggle } from "./forms.js";
-import { Metric } from "./metric.js";
+import { Metric, Together } from "./metric.js";
 
 const [AT_FIRST, MORE] = [7, 12];
+const MOST_LISTED = 100;
 const WHOLE = { from: null, to: null };
 
 /** `subjects` are from `subjectOf`. */
@@ -31,6 +32,7 @@ export function Curves({ subjects, search, hasParents }) {
     <//>`;
   }
   const matching = all.filter(matcher(wanted.inForce));
+  const together = all.filter((name) => search.getAll("together").includes(name));
   const ends = ["from", "to"].map((name) => Number.parseFloat(search.get(name)));
   const options = {
     smoothing,
@@ -60,7 +62,9 @@ export function Curves({ subjects, search, hasParents }) {
       <${Button} isOff=${!options.range} onClick=${() => options.onZoom(null)}>Reset zoom<//>
     </div>
     <p class="faint" role="status">${zoomText(options)}</p>
+    ${all.length > 1 && html`<${MetricList} names=${[...new Set([...together, ...matching])]} together=${together} all=${all} />`}
     <div class="charts">
+      ${together.length > 0 && html`<${Together} key=${JSON.stringify(together)} names=${together} ...${{ subjects, options }} />`}
       ${matching.slice(0, most).map((name) => html`<${Metric} key=${name} ...${{ name, subjects, options }} />`)}
     </div>
     <div class="row foot">
@@ -68,6 +72,22 @@ export function Curves({ subjects, search, hasParents }) {
       ${matching.length > most && html`<${Button} onClick=${() => setMost(most + MORE)}>More metrics<//>`}
     </div>
   <//>`;
+}
+
+/** Chooses the metrics that share one chart. A search narrows the list too. */
+function MetricList({ names, together, all }) {
+  const listed = all.filter((name) => names.includes(name));
+  const toggle = (name) => (isOn) =>
+    adjust({ together: isOn ? [...together, name] : together.filter((each) => each !== name) });
+  const item = (name) =>
+    html`<${Toggle} key=${name} label=${name} isOn=${together.includes(name)} onToggle=${toggle(name)} />`;
+  return html`<details>
+    <summary>Draw metrics together${together.length > 0 && `: ${together.length} chosen`}</summary>
+    <div class="choices" role="group" aria-label="Drawn together">
+      ${listed.filter((name, at) => at < MOST_LISTED || together.includes(name)).map(item)}
+    </div>
+    ${listed.length > MOST_LISTED && html`<${Hint}>These are the first ${MOST_LISTED}. Search for the others.<//>`}
+  </details>`;
 }
 
 /** The address follows the field once typing pauses. */

@@ -2,8 +2,9 @@
 
 import { useRef, useState } from "preact/hooks";
 import { go, here } from "../lib/address.js";
-import { useDraft } from "../lib/drafts.js";
+import { useDraft, whileSending } from "../lib/drafts.js";
 import { html } from "../lib/html.js";
+import { reloaded } from "../lib/loading.js";
 import { Cautions, Failure } from "./basics.js";
 
 export const Field = ({ label, kind = "grow", children }) =>
@@ -11,6 +12,15 @@ export const Field = ({ label, kind = "grow", children }) =>
 
 export const TextField = ({ label, draft, kind, ...more }) =>
   html`<${Field} label=${label} kind=${kind}><input ...${draft.props} ...${more} /><//>`;
+
+/** Enter starts a new line, and Ctrl+Enter sends the form. */
+export function TextArea({ label, draft, ...more }) {
+  const onKeyDown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.form.requestSubmit();
+  return html`<${Field} label=${label}>
+    <textarea aria-label=${label} onKeyDown=${onKeyDown} ...${draft.props} ...${more}></textarea>
+  <//>`;
+}
 
 /** `options` are values, or [value, text]. */
 export function Choice({ label, options, value, onChoose }) {
@@ -35,8 +45,9 @@ export const Button = ({ isOff, onClick, children, ...more }) => html`
   </button>`;
 
 /**
- * Does one piece of work at a time. While it is busy, `run` does nothing, and `queue` waits its
- * turn. `refusal` begins the message if the work fails. Show `outcome` nearby: it has that message,
+ * Does one piece of work at a time, and stays busy until the view shows the result. Meanwhile `run`
+ * does nothing, and `queue` waits its turn.
+ * `refusal` begins the message if the work fails. Show `outcome` nearby: it has that message,
  * or the answer's warnings.
  */
 export function useAction() {
@@ -50,7 +61,8 @@ export function useAction() {
         (answer) => ({ warnings: answer?.warnings }),
         (error) => ({ error, refusal }),
       )
-      .then((outcome) => {
+      .then(async (outcome) => {
+        if (!outcome.error && line.waiting === 1) await reloaded();
         const isBusy = --line.waiting > 0;
         setState((before) => ({ ...before, ...outcome, isBusy }));
       });
@@ -62,6 +74,12 @@ export function useAction() {
   return { run, queue, outcome, isBusy: state.isBusy };
 }
 
+/** A double click is one press: its second half might land on what has taken this one's place. */
+export const ActionButton = ({ action, refusal, work, children, ...more }) => html`
+  <${Button} isOff=${action.isBusy} onClick=${(event) => event.detail < 2 && action.run(refusal, work)} ...${more}>
+    ${children}
+  <//>`;
+
 export const submitting = (work) => (event) => {
   event.preventDefault();
   work();
@@ -69,17 +87,11 @@ export const submitting = (work) => (event) => {
 
 /** Its fields are free for the next entry at once. Their `drafts` come back if `send` fails. */
 export function ChangeForm({ action, refusal, send, drafts, verb, children }) {
-  const submit = () => {
-    for (const draft of drafts) draft.clear();
-    const giveBack = (error) => {
-      for (const draft of drafts) draft.restore();
-      throw error;
-    };
-    action.queue(refusal, () => send().catch(giveBack));
-  };
+  const submit = () => action.queue(refusal, whileSending(drafts, send));
   return html`<form class="row fields" onSubmit=${submitting(submit)}>
     ${children}
     <button>${verb}</button>
+    ${action.isBusy && html`<span class="faint sending" role="status">Sending…</span>`}
   </form>`;
 }
 
@@ -99,22 +111,36 @@ export function Confirmed({ verb, question, onConfirm, ...more }) {
   </span>`;
 }
 
-function ParameterField({ view, name, search, ...more }) {
-  const draft = useDraft(`${view} ${name}`, search.get(name) ?? "");
-  return html`<${TextField} draft=${draft} name=${name} id=${name} ...${more} />`;
-}
-
-/** Puts its `fields` into the address, each under its `name`. */
+/** Puts its `fields` into the address, each under its `name`. They must be the same each time. */
 export function ParameterForm({ view, search, fields, verb, also, children }) {
+  // A draft belongs to the value that it was typed over, so that a link shows its own.
+  const inForce = fields.map(({ name }) => search.get(name) ?? "");
+  const drafts = fields.map(({ name }, at) =>
+    useDraft(`${view} ${name} ${inForce[at]}`, inForce[at]),
+  );
+  const discard = () => {
+    for (const draft of drafts) draft.clear();
+  };
   const submit = (event) => {
     event.preventDefault();
+    discard();
     go(here({ ...Object.fromEntries(new FormData(event.target)), cursor: null, ...also }));
   };
-  return html`<form class="row fields" role="search" onSubmit=${submit}>
-    ${fields.map((field) => html`<${ParameterField} view=${view} search=${search} ...${field} />`)}
-    ${children}
-    <button class="primary">${verb}</button>
-  </form>`;
+  const unapplied = fields.flatMap(({ label }, at) =>
+    drafts[at].isEdited
+      ? html`${label.replace(/ \(.*/, "")}: ${inForce[at] ? html`<code>${inForce[at]}</code>` : "none"}.${" "}`
+      : [],
+  );
+  return html`<div>
+    <form class="row fields" role="search" onSubmit=${submit}>
+      ${fields.map((field, at) => html`<${TextField} draft=${drafts[at]} id=${field.name} class=${drafts[at].isEdited ? "edited" : null} ...${field} />`)}
+      ${children}
+      <button class="primary">${verb}</button>
+    </form>
+    <p class="unapplied small" role="status">
+      ${unapplied.length > 0 && html`<b>Not applied yet.</b> In force below: ${unapplied}<${Button} class="small" onClick=${discard}>Undo my changes<//>`}
+    </p>
+  </div>`;
 }
 
 /** A page that came over plain HTTP has no clipboard, so there the text is only selected. */

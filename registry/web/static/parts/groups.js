@@ -1,7 +1,7 @@
 // Runs grouped by equal settings: each ranking with its bands, and what mattered.
 
 import { useMemo } from "preact/hooks";
-import { inAddress, query, runPage } from "../lib/address.js";
+import { inAddress, page as pageOf, runPage } from "../lib/address.js";
 import { inProject } from "../lib/api.js";
 import { better, counted, interval, show, side } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -163,7 +163,7 @@ function RunLinks({ group }) {
   </div>`;
   const more = refs.length - MOST_LISTED;
   return html`${refs.slice(0, MOST_LISTED).map(item)}
-    ${more > 0 && html`<a href="compare${query({ run: refs.slice(0, 200).map(inAddress) })}">and ${show(more)} more</a>`}`;
+    ${more > 0 && html`<a href=${pageOf("compare", { run: refs.slice(0, 200).map(inAddress) })}>and ${show(more)} more</a>`}`;
 }
 
 function Settings({ texts }) {

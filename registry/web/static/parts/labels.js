@@ -1,18 +1,19 @@
 // The tags, aliases and notes of one target: a run, or one of its checkpoints.
 
+import { modelPage } from "../lib/address.js";
 import { call, change, idRef, Refusal } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
 import { when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { calling, useAnswer } from "../lib/loading.js";
 import { Badge } from "./basics.js";
-import { Button, ChangeForm, Confirmed, TextField, useAction } from "./forms.js";
+import { ActionButton, ChangeForm, Confirmed, TextArea, TextField, useAction } from "./forms.js";
 
 export const on = (rows, checkpointId) => rows.filter((row) => row.checkpoint_id === checkpointId);
 
 export const Tag = ({ text }) => html`<${Badge} kind="tag" text=${text} />`;
 export const AliasBadge = ({ name }) =>
-  html`<a class="badge alias" href="models" title="An alias">@${name}</a>`;
+  html`<a class="badge alias" href=${modelPage(`@${name}`)} title="An alias">@${name}</a>`;
 
 /** `checkpointId` is null for the run itself. */
 export const LabelBadges = ({ details, checkpointId }) => html`
@@ -29,10 +30,10 @@ export function Labels({ details, checkpointId }) {
 
 function Tags({ target, tags }) {
   const [action, draft] = [useAction(), useDraft(`tag ${target}`)];
-  const remove = (text) =>
-    action.run("The tag was not removed.", () => change("untag", { ref: target, tags: [text] }));
   const chip = ({ text }) => html`<span key=${text} class="chip">
-    <${Tag} text=${text} /><${Button} aria-label="Remove the tag ${text}" onClick=${() => remove(text)}>×<//>
+    <${Tag} text=${text} />
+    <${ActionButton} aria-label="Remove the tag ${text}" action=${action} refusal="The tag was not removed."
+      work=${() => change("untag", { ref: target, tags: [text] })}>×<//>
   </span>`;
   return html`<div class="labels">
     <div>${tags.map(chip)}</div>
@@ -57,9 +58,9 @@ function Notes({ target, notes }) {
   </li>`;
   return html`<div class="labels">
     ${notes.length > 0 && html`<ul class="plain">${notes.map(item)}</ul>`}
-    <${ChangeForm} action=${action} drafts=${[draft]} verb="Add note" refusal="The note was not added."
-      send=${() => change("note", { ref: target, text: draft.text })}>
-      <${TextField} label="New note" draft=${draft} required />
+    <${ChangeForm} action=${action} drafts=${[draft]} verb="Add note" refusal="The note may not have been added. Sending it again will not repeat it."
+      send=${() => change("note", { ref: target, text: draft.text, once: true })}>
+      <${TextArea} label="New note" draft=${draft} class="prose-field" rows="2" required />
     <//>
     ${action.outcome}
   </div>`;
@@ -73,8 +74,18 @@ async function unlessMoved(name, shown, error) {
   throw new Refusal(error.status, { message });
 }
 
+/** The alias and checkpoint that the user has been warned of, and may now insist on. */
+let warnedOf = null;
+
 /** Only if the alias still means what the user was shown: `current`, or nothing. */
-export function setAlias(name, ref, current) {
+export async function setAlias(name, ref, current) {
+  // What is wrong with the REF itself, setting the alias will say.
+  const { checkpoint } = await call("resolve", { ref }).catch(() => ({}));
+  if (checkpoint?.weights_finite === false && warnedOf !== `${name} ${checkpoint.ref}`) {
+    warnedOf = `${name} ${checkpoint.ref}`;
+    const message = `${checkpoint.ref} has NaN or infinite weights. Press again to use it all the same.`;
+    throw new Refusal(409, { message });
+  }
   const condition = current ? { expect: idRef(current) } : { if_unset: true };
   return change("alias", { name, ref, ...condition }).catch((error) =>
     unlessMoved(name, current, error),
@@ -91,22 +102,26 @@ export function RemoveAlias({ alias, action }) {
 }
 
 function Aliases({ target, aliases }) {
-  const [action, draft] = [useAction(), useDraft(`alias ${target}`)];
-  const all = useAnswer(calling("aliases")).data?.items ?? [];
-  const name = draft.text.trim().replace(/^@/, "");
-  const current = all.find((each) => each.alias === name);
+  const action = useAction();
   const item = (each) => html`<div key=${each.alias} class="row">
     <span class="grow"><${AliasBadge} name=${each.alias} /></span>
     <${RemoveAlias} alias=${each} action=${action} />
   </div>`;
-  return html`<div class="labels">
-    ${aliases.map(item)}
+  return html`<div class="labels">${aliases.map(item)}${action.outcome}<${AliasForm} target=${target} /></div>`;
+}
+
+/** Gives a target a new alias, or moves one to it. */
+export function AliasForm({ target }) {
+  const [action, draft] = [useAction(), useDraft(`alias ${target}`)];
+  const all = useAnswer(calling("aliases")).data?.items ?? [];
+  const name = draft.text.trim().replace(/^@/, "");
+  const current = all.find((each) => each.alias === name);
+  return html`
     <${ChangeForm} action=${action} drafts=${[draft]} verb=${current ? "Move alias" : "Set alias"}
       refusal="The alias was left as it is." send=${() => setAlias(name, target, current)}>
       <${TextField} label="Alias" draft=${draft} list="aliases${target}" placeholder="production" required />
       <datalist id="aliases${target}">${all.map((each) => html`<option value=${each.alias} />`)}</datalist>
     <//>
     ${current && html`<p class="faint">It now means ${current.ref}.</p>`}
-    ${action.outcome}
-  </div>`;
+    ${action.outcome}`;
 }

@@ -3,15 +3,22 @@
 import { useState } from "preact/hooks";
 import { behaviorRef, change } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
-import { show } from "../lib/format.js";
+import { counted, percent, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { getting, useAnswer } from "../lib/loading.js";
 import { Badge, Card, Hint, TargetLink } from "./basics.js";
-import { Button, ChangeForm, Choice, TextField, useAction } from "./forms.js";
+import { ActionButton, ChangeForm, Choice, TextField, useAction } from "./forms.js";
 
 const KINDS = ["initialized", "resumed", "copied", "adapter", "merged", "converted"];
 
-export const forkText = (edge) =>
-  `${edge.kind} at ${edge.parent_step == null ? "an unknown step" : show(edge.parent_step)}`;
+/** A parent that is one checkpoint needs no step. */
+export function forkText(edge) {
+  const isPlaced = edge.parent_step != null || edge.parent_checkpoint_id != null;
+  const step = edge.parent_step == null ? "" : ` at ${show(edge.parent_step)}`;
+  const weight = edge.weight == null ? "" : ` × ${show(edge.weight)}`;
+  return edge.kind + (isPlaced ? step : " at an unknown step") + weight;
+}
+
 export const absence = (edge) => (edge.is_external ? "external" : "not found");
 
 export const ParentLink = ({ edge }) =>
@@ -22,36 +29,89 @@ export const ParentLink = ({ edge }) =>
 export const ChildLink = ({ edge }) =>
   html`<${TargetLink} to=${{ run_id: edge.child_run_id, behavior: edge.behavior, ref: edge.child_ref }} />`;
 
+/** Of an edge, a suggestion or a denial. */
+const ends = (tie) => ({
+  child: behaviorRef(tie.child_run_id, tie.behavior),
+  parent: tie.parent_run_id == null ? null : `#${tie.parent_run_id}`,
+});
+
 /** A reference that matches no run can only be denied with all the others. */
-export function Deny({ edge, action }) {
-  const child = behaviorRef(edge.child_run_id, edge.behavior);
-  const parent = edge.parent_run_id == null ? null : `#${edge.parent_run_id}`;
-  const deny = () =>
-    action.run("The parent was not denied.", () => change("unlink", { child, parent }));
-  return html`<${Button} onClick=${deny}>${parent ? "Deny this parent" : "Deny all parents"}<//>`;
+export function Deny({ edge, action, onPress }) {
+  const isManual = edge.certainty === "manual";
+  const deny = () => {
+    onPress?.();
+    return change(isManual ? "reset_links" : "unlink", ends(edge));
+  };
+  return html`<${ActionButton} action=${action} refusal="The parent was left as it is." work=${deny}>
+    ${isManual ? "Remove this link" : edge.parent_run_id == null ? "Deny all parents" : "Deny this parent"}
+  <//>`;
+}
+
+export const UndoDenial = ({ denial, action }) => html`
+  <${ActionButton} action=${action} refusal="It is still denied." work=${() => change("reset_links", ends(denial))}>
+    Undo the denial
+  <//>`;
+
+export function Accept({ suggestion, action, onPress, ...more }) {
+  const accept = () => {
+    onPress?.();
+    const { child, parent } = ends(suggestion);
+    const saved = `${parent}@#${suggestion.parent_checkpoint_id}`;
+    return change("link", { child, parent: saved, kind: suggestion.kind, reason: "a suggestion" });
+  };
+  return html`<${ActionButton} action=${action} refusal="The parent was not set." work=${accept} ...${more}>
+    Accept this parent
+  <//>`;
+}
+
+export function SuggestedParents({ suggestions, action }) {
+  const item = (each) => html`<li key=${each.parent_checkpoint_id} class="row">
+    <span class="grow">
+      <${Badge} text="suggested" />
+      <${TargetLink} to=${{ run_id: each.parent_run_id, checkpoint_id: each.parent_checkpoint_id, ref: each.parent_ref }} />${" "}
+      <span class="faint">${percent(each.distance)} away</span>
+    </span>
+    <${Accept} suggestion=${each} action=${action} class="small" aria-label="Accept this parent: ${each.parent_ref}" />
+  </li>`;
+  return (
+    suggestions.length > 0 &&
+    html`<${Hint}>These have the nearest weights, which is no proof.<//>
+      <ul class="plain">${suggestions.map(item)}</ul>`
+  );
 }
 
 export function Parents({ subject }) {
   const action = useAction();
-  const reset = () =>
-    action.run("Nothing was reset.", () => change("reset_links", { child: subject.ref }));
+  const near = useAnswer(
+    getting("page/family", { ref: subject.ref, direction: "ancestors", limit: 20 }),
+  );
+  const own = (ties = []) =>
+    ties.filter((each) => behaviorRef(each.child_run_id, each.behavior) === subject.ref);
   const item = (edge) => html`<li key=${edge.edge_id}>
     <p><${ParentLink} edge=${edge} />${" "}${forkText(edge)}${" "}<${Badge} text=${edge.certainty} /></p>
     <p><code class="faint">${edge.evidence}</code></p>
     <${Deny} edge=${edge} action=${action} />
   </li>`;
+  const denied = (denial) => html`<li key="denied ${denial.parent_run_id}" class="row">
+    <span class="grow"><${Badge} text="denied" />${denial.parent_ref ?? "every parent"}</span>
+    <${UndoDenial} denial=${denial} action=${action} />
+  </li>`;
   return html`<${Card} title="Parents">
-    ${subject.parents.length ? html`<ul class="plain">${subject.parents.map(item)}</ul>` : html`<${Hint}>None is on record.<//>`}
+    ${!subject.parents.length && html`<${Hint}>None is on record.<//>`}
+    <ul class="plain">${own(near.data?.denied).map(denied)}${subject.parents.map(item)}</ul>
+    <${SuggestedParents} suggestions=${own(near.data?.suggested)} action=${action} />
     <details>
       <summary>Correct them</summary>
-      <${LinkForm} child=${subject.ref} action=${action} />
-      <p><${Button} onClick=${reset}>Reset to what the files say<//></p>
+      <${LinkForm} child=${subject.ref} parents=${subject.parents} action=${action} />
+      <p><${ActionButton} action=${action} refusal="Nothing was reset." work=${() => change("reset_links", { child: subject.ref })}>
+        Reset to what the files say
+      <//></p>
     </details>
     ${action.outcome}
   <//>`;
 }
 
-function LinkForm({ child, action }) {
+function LinkForm({ child, parents, action }) {
   const parent = useDraft(`parent ${child}`);
   const step = useDraft(`fork step ${child}`);
   const why = useDraft(`link reason ${child}`);
@@ -64,11 +124,17 @@ function LinkForm({ child, action }) {
       step: step.text ? Number(step.text) : null,
       reason: why.text,
     });
-  return html`<${ChangeForm} action=${action} drafts=${[parent, step, why]} send=${send}
-    verb="Set parent" refusal="The parent was not set.">
-    <${TextField} label="Parent" draft=${parent} placeholder="a run, or run@step" required />
-    <${TextField} label="Fork step, if no checkpoint is on record" draft=${step} inputmode="numeric" pattern="[0-9]{1,15}" />
-    <${TextField} label="Reason" draft=${why} />
-    <${Choice} label="Kind" options=${KINDS} value=${kind} onChoose=${setKind} />
-  <//>`;
+  const those = counted(parents.length, "parent");
+  const [verb, effect] = !parents.length
+    ? ["Set parent"]
+    : parents[0].certainty === "manual"
+      ? ["Add parent", `This adds to the ${those} that people have set.`]
+      : ["Replace parents", `This replaces the ${those} that the files give.`];
+  return html`${effect && html`<${Hint}>${effect}<//>`}
+    <${ChangeForm} action=${action} drafts=${[parent, step, why]} send=${send} verb=${verb} refusal="The parent was not set.">
+      <${TextField} label="Parent" draft=${parent} placeholder="a run, or run@step" required />
+      <${TextField} label="Fork step, if no checkpoint is on record" draft=${step} inputmode="numeric" pattern="[0-9]{1,15}" />
+      <${TextField} label="Reason" draft=${why} />
+      <${Choice} label="Kind" options=${KINDS} value=${kind} onChoose=${setKind} />
+    <//>`;
 }

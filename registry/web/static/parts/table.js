@@ -16,9 +16,10 @@ export const PAGE = 50;
  *   head       what to show in place of the title; `order` if the rows are sorted by it
  *   isHidden   it is only in the CSV. One without a `value` is only on screen.
  * A column without any value is left out, unless it `stays`.
+ * `groupOf(row)` gives {key, title}, and a heading then stands before each run of equal keys.
  * `paging` is for rows that the server pages, and `loadAll` then gives those of the CSV.
  */
-export function Table({ name, columns, rows, paging, loadAll, rowKind, kind = "" }) {
+export function Table({ name, columns, rows, paging, loadAll, rowKind, groupOf, kind = "" }) {
   const own = useOwnPaging(rows.length);
   const shown = paging ? rows : rows.slice(own.start, own.start + PAGE);
   const kept = columns.filter((column) => isShown(column, rows)).map((c) => withKind(c, shown));
@@ -36,12 +37,16 @@ export function Table({ name, columns, rows, paging, loadAll, rowKind, kind = ""
     <th scope="col" class=${column.kind} aria-sort=${column.order}>${column.head ?? column.title}</th>`;
   const cell = (column, row) => html`
     <td class=${column.kind}>${column.cell ? column.cell(row) : show(column.value(row))}</td>`;
+  const heading = (row, at) =>
+    groupOf &&
+    (!at || groupOf(row).key !== groupOf(shown[at - 1]).key) &&
+    html`<tr class="group"><th scope="colgroup" colspan=${kept.length}>${groupOf(row).title}</th></tr>`;
   return html`
     <div class="scroll" ref=${frame} tabindex="0" role="group" aria-label=${name}>
       <table class=${kind} aria-label=${name}>
         <thead><tr>${kept.map(head)}</tr></thead>
         <tbody>
-          ${shown.map((row) => html`<tr class=${rowKind?.(row)}>${kept.map((c) => cell(c, row))}</tr>`)}
+          ${shown.map((row, at) => html`${heading(row, at)}<tr class=${rowKind?.(row)}>${kept.map((c) => cell(c, row))}</tr>`)}
         </tbody>
       </table>
     </div>

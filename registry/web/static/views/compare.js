@@ -1,13 +1,13 @@
 // Chosen runs side by side; or, with none chosen, all runs grouped by equal settings.
 
 import { useMemo } from "preact/hooks";
-import { asRef, go, here } from "../lib/address.js";
+import { asRef, go, here, page as pageOf } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
 import { better, scoreText, show, side, withError } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, showing, useAnswer, useAnswers } from "../lib/loading.js";
-import { select, selection } from "../lib/selection.js";
+import { selection } from "../lib/selection.js";
 import { subjectOf } from "../lib/subjects.js";
 import {
   Badge,
@@ -36,22 +36,29 @@ export function Compare({ search, project }) {
     ${named.length ? html`<${Chosen} named=${named} search=${search} />` : html`<${AllGroups} search=${search} project=${project} />`}`;
 }
 
-const choose = (refs) => go(here({ run: refs }));
+/**
+ * The selection becomes what is compared. The options of chosen runs and those of all groups have
+ * names in common, so none is carried from one to the other.
+ */
+function choose(subjects, { hadSome = true } = {}) {
+  selection.set(subjects.map(({ ref, label }) => ({ ref, label })));
+  const run = subjects.map((each) => each.ref);
+  go(hadSome && run.length ? here({ run }) : pageOf("compare", { run }));
+}
 
-function clear() {
-  selection.set([]);
-  choose([]);
+function unlessGone(error) {
+  if (error.status !== 404) throw error;
+  return {};
 }
 
 function AddRun() {
   const [action, draft] = [useAction(), useDraft("run to compare")];
   const add = async () => {
-    const added = subjectsOf([{ data: await get("page/run", { ref: draft.text.trim() }) }]);
-    for (const { ref, label } of added) select(ref, label, true);
-    choose([
-      ...new URLSearchParams(location.search).getAll("run"),
-      ...added.map((each) => each.ref),
-    ]);
+    const load = async (ref) => ({ data: await get("page/run", { ref }) });
+    const added = await load(draft.text.trim());
+    const shown = new URLSearchParams(location.search).getAll("run").slice(0, MOST_RUNS);
+    const earlier = await Promise.all(shown.map((text) => load(asRef(text)).catch(unlessGone)));
+    choose(subjectsOf([...earlier, added]), { hadSome: shown.length > 0 });
   };
   return html`
     <${ChangeForm} action=${action} drafts=${[draft]} send=${add} verb="Add run" refusal="It was not added.">
@@ -81,15 +88,12 @@ function Chosen({ named, search }) {
   );
   const drawn = useMemo(() => subjects.slice(0, COLOURS), [subjects]);
   const refs = subjects.map((each) => each.ref);
-  const remove = (ref) => {
-    select(ref, null, false);
-    choose(refs.filter((each) => each !== ref));
-  };
+  const remove = (ref) => choose(subjects.filter((each) => each.ref !== ref));
   const lost = ({ error }, at) =>
     error &&
     html`<p role="alert">${asRef(named[at])} is left out. ${error.status === 404 ? "No run has that name or id, so it may have been forgotten." : reason(error)}</p>`;
   return html`
-    <${Card} title="Runs" tools=${html`<span class="grow"></span><${Button} onClick=${clear}>Clear<//>`}>
+    <${Card} title="Runs" tools=${html`<span class="grow"></span><${Button} onClick=${() => choose([])}>Clear<//>`}>
       ${answers.map(lost)}
       ${named.length > MOST_RUNS && html`<p role="alert">Only the first ${MOST_RUNS} of ${named.length} are compared.</p>`}
       ${subjects.length > COLOURS && html`<${Hint}>The first ${COLOURS} are drawn and set side by side. The groups cover all ${subjects.length}.<//>`}
@@ -138,7 +142,7 @@ function Subjects({ subjects, onRemove }) {
       title: "Remove",
       head: html`<span class="unseen">Remove</span>`,
       cell: (s) =>
-        html`<${Button} class="small" aria-label="Remove ${s.label}" onClick=${() => onRemove(s.ref)}>×<//>`,
+        html`<${Button} class="small" aria-label="Remove ${s.label}" onClick=${(event) => event.detail < 2 && onRemove(s.ref)}>×<//>`,
     },
   ];
   return html`<${Table} name="compared runs" columns=${columns} rows=${subjects} />`;

@@ -1,6 +1,6 @@
 // What `registry check` reports.
 
-import { asRef, go, here, query } from "../lib/address.js";
+import { asRef, go, here, page as pageOf } from "../lib/address.js";
 import { allPages, get, inProject } from "../lib/api.js";
 import { html } from "../lib/html.js";
 import { getting, useAnswer } from "../lib/loading.js";
@@ -22,11 +22,11 @@ export function Findings({ search, project }) {
   });
   const listing = ({ items }) =>
     items.length
-      ? html`<${Card}><${FindingTable} rows=${items} project=${project} paging=${serverPaging(search, answer, total)} loadAll=${loadAll} /><//>`
+      ? html`<${Card}><${FindingTable} rows=${items} paging=${serverPaging(search, answer, total)} loadAll=${loadAll} /><//>`
       : html`<${Card} title="No findings"><${Hint}>No rule fires here. Each ingest checks again.<//><//>`;
   return html`
     <${Heading} title=${rule ? `Findings: ${rule}` : "Findings"}>
-      <span class="grow">${(run || rule) && html`<a href="findings${query({ project })}">Show those of all runs and rules</a>`}</span>
+      <span class="grow">${(run || rule) && html`<a href=${pageOf("findings")}>Show those of all runs and rules</a>`}</span>
       <${Choice} label="At least" options=${["info", "warning", "error"]} value=${severity}
         onChoose=${(chosen) => go(here({ severity: chosen, cursor: null }))} />
     <//>

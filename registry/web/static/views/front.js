@@ -1,13 +1,13 @@
 // What happened in a project: the report, with links. With several projects, a choice of them.
 
-import { useMemo } from "preact/hooks";
-import { lineagePage, query, runPage } from "../lib/address.js";
+import { useMemo, useRef } from "preact/hooks";
+import { lineagePage, page as pageOf, query, runPage } from "../lib/address.js";
 import { inProject } from "../lib/api.js";
 import { bytes, counted, show, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, useAnswer } from "../lib/loading.js";
 import { download } from "../lib/saving.js";
-import { Badge, Card, Failure, Heading, Hint, Loaded, TargetLink } from "../parts/basics.js";
+import { Badge, Card, Failure, Heading, Hint, Loaded, Prose, TargetLink } from "../parts/basics.js";
 import { Chart } from "../parts/chart.js";
 import { Button, useAction } from "../parts/forms.js";
 import { Graph } from "../parts/graph.js";
@@ -21,7 +21,7 @@ export function Front({ project, session: { projects } }) {
   if (!projects.length) return html`<${Heading} title="Overview" /><${NoRunsYet} />`;
   if (!project && projects.length > 1) return html`<${Projects} projects=${projects} />`;
   const name = project ?? projects[0].project;
-  return html`<${Project} key=${name} name=${name} project=${project} />`;
+  return html`<${Project} key=${name} name=${name} />`;
 }
 
 function Projects({ projects }) {
@@ -40,36 +40,47 @@ function Projects({ projects }) {
 }
 
 /** The report on a large project takes a while the first time, so its latest runs come first. */
-function Project({ name, project }) {
+function Project({ name }) {
   const latest = useAnswer(
     getting("runs", { where: inProject(name), sort: "-started_at", limit: 5 }),
   );
   const isReady = Boolean(latest.data || latest.error);
-  const { data: report, error } = useAnswer(
-    isReady ? getting("page/report", { project: name }) : null,
-    { inBackground: true },
-  );
+  // After a change the last report stays, marked as such, while the server works out the next.
+  const inBackground = true;
+  const asked = { project: name, or_earlier: true };
+  const kept = useAnswer(isReady ? getting("page/report", asked) : null, { inBackground });
+  const isBehind = useRef(false);
+  isBehind.current ||= kept.data?.is_current === false;
+  const fresh = useAnswer(isBehind.current ? getting("page/report", { project: name }) : null, {
+    inBackground,
+  });
+  const newest = [kept.data, fresh.data]
+    .filter(Boolean)
+    .sort((a, b) => a.report.made_at.localeCompare(b.report.made_at))
+    .at(-1);
+  const [report, error] = [newest?.report, kept.error ?? fresh.error];
+  const isOutdated =
+    newest && kept.data?.is_current === false && report.made_at === kept.data.report.made_at;
   const action = useAction();
   const save = () =>
     action.run("Nothing was saved.", () =>
       download(`page/report.html${query({ project: name })}`, "report.html"),
     );
   return html`
-    <${Heading} title=${name}><span class="grow"></span><${Button} isOff=${action.isBusy} onClick=${save}>Save the report<//><//>
+    <${Heading} title=${name}><span class="faint grow" role="status">${isOutdated && `As of ${when(report.made_at)} UTC. Working out the report anew…`}</span><${Button} isOff=${action.isBusy} onClick=${save}>Save the report<//><//>
     ${action.outcome}
     <${Failure} error=${error}><a href="./">All projects</a><//>
-    ${report ? html`<${Report} report=${report} project=${project} />` : !error && html`<p class="faint" role="status">Working out the report…</p>`}
+    ${report ? html`<${Report} report=${report} />` : !error && html`<p class="faint" role="status">Working out the report…</p>`}
     ${
       !error &&
-      html`<${Card} title="Latest runs" tools=${html`<a href="runs${query({ project })}">All runs</a>`}>
+      html`<${Card} title="Latest runs" tools=${html`<a href=${pageOf("runs")}>All runs</a>`}>
         <${Loaded} answer=${latest}>${(page) => html`<${RunsAtAGlance} runs=${page.items} />`}<//>
       <//>`
     }`;
 }
 
-function Report({ report, project }) {
-  const ranking = (each) =>
-    html`<${Ranking} key=${each.title} ranking=${each} project=${project} />`;
+function Report({ report }) {
+  const ranking = (each) => html`<${Ranking} key=${each.title} ranking=${each} />`;
   const others = report.rankings.slice(MOST_RANKINGS);
   return html`
     <div><p>${report.summary}</p>${report.gaps.map((gap) => html`<${Hint}>${gap}<//>`)}</div>
@@ -83,14 +94,14 @@ function Report({ report, project }) {
       </div>
       <div class="stack">
         <${InUse} aliases=${report.aliases} />
-        <${Concerns} concerns=${report.concerns} project=${project} />
+        <${Concerns} concerns=${report.concerns} />
         ${report.spending.failures.length > 0 && html`<${Failures} spending=${report.spending} />`}
         <${Spending} spending=${report.spending} />
       </div>
     </div>`;
 }
 
-function Ranking({ ranking, project }) {
+function Ranking({ ranking }) {
   const { candidates, behavior } = ranking;
   const drawn = useMemo(() => drawing(candidates), [candidates]);
   const link = (c) =>
@@ -102,11 +113,16 @@ function Ranking({ ranking, project }) {
       value: (c) => c.score,
       cell: (c) => c.figure,
     },
-    { title: "Why", value: (c) => c.why, kind: "prose" },
+    {
+      title: "Why",
+      value: (c) => c.why,
+      cell: (c) => html`<${Prose} text=${c.why} />`,
+      kind: "prose",
+    },
   ];
   const refs = candidates.map((c) => (behavior ? `#${c.run_id}/${behavior}` : c.run_id));
   const compare =
-    refs.length > 1 && html`<a href="compare${query({ run: refs, project })}">Compare these</a>`;
+    refs.length > 1 && html`<a href=${pageOf("compare", { run: refs })}>Compare these</a>`;
   return html`<${Card} title=${ranking.title} tools=${compare}>
     <${Table} name="models to consider" kind="stacked" columns=${columns} rows=${candidates} />
     ${ranking.remarks.map((remark) => html`<${Hint}>${remark}<//>`)}
@@ -120,10 +136,10 @@ function Ranking({ ranking, project }) {
       drawn.lines.length > 0 &&
       html`<figure>
         <${Chart} title=${ranking.metric} ...${drawn} />
-        <${Hint}>Bold: the steady level. Faint: as logged. A dot is the step in the table.<//>
+        <${Hint}>Bold: the steady level. Faint: as logged. A dot is the figure in the table. The legend gives the steady level where each curve ends, or at the cursor.<//>
       </figure>`
     }
-    ${ranking.mattered.length > 0 && html`<h3>What mattered</h3><ul>${ranking.mattered.map((text) => html`<li>${text}</li>`)}</ul>`}
+    ${ranking.mattered.length > 0 && html`<h3>What mattered</h3><ul>${ranking.mattered.map((text) => html`<li><${Prose} text=${text} /></li>`)}</ul>`}
   <//>`;
 }
 
@@ -148,6 +164,7 @@ function drawing(candidates) {
 function Family({ family: { title, members } }) {
   const nodes = members.map((each) => ({
     id: String(each.run_id),
+    text: each.origin,
     kind: each.is_candidate ? "chosen" : null,
     content: html`<${TargetLink} to=${each} />
       ${each.steady_score != null && html`<div>steady ${show(each.steady_score)}</div>`}
@@ -158,7 +175,7 @@ function Family({ family: { title, members } }) {
     .map((each) => ({
       from: String(each.parent_run_id),
       to: String(each.run_id),
-      kind: each.is_inferred ? "inferred" : "",
+      kind: `${each.kind} ${each.is_inferred ? "inferred" : ""}`,
     }));
   const first = members.find((each) => each.is_candidate) ?? members[0];
   return html`<${Card} title=${title} tools=${html`<a href=${lineagePage(members[0].run_id)}>Lineage</a>`}>
@@ -172,10 +189,10 @@ const InUse = ({ aliases }) =>
     ${aliases.map((each) => html`<li><${AliasBadge} name=${each.alias} /><${TargetLink} to=${each} /></li>`)}
   </ul><//>`;
 
-function Concerns({ concerns, project }) {
+function Concerns({ concerns }) {
   const item = ({ rule, severity, runs, findings: [first] }) => html`<li>
-    <p><${Badge} text=${severity} /><a href="findings${query({ rule, severity: "warning", project })}">${rule}: ${counted(runs, "run")}</a></p>
-    <p class="small"><${TargetLink} to=${first} />: ${first.message}</p>
+    <p><${Badge} text=${severity} /><a href=${pageOf("findings", { rule, severity: "warning" })}>${rule}: ${counted(runs, "run")}</a></p>
+    <p class="small"><${TargetLink} to=${first} />: <${Prose} text=${first.message} /></p>
   </li>`;
   return html`<${Card} title="Findings that need action">
     ${concerns.length ? html`<ul class="plain">${concerns.map(item)}</ul>` : html`<${Hint}>None.<//>`}
@@ -190,7 +207,7 @@ function Failures({ spending }) {
     { title: "Such as", value: (r) => r.refs.join(", ") },
   ];
   return html`<${Card} title="Failures">
-    <p>${spending.failed}</p>
+    <p><${Prose} text=${spending.failed} /></p>
     <${Table} name="causes of failure" columns=${columns} rows=${spending.failures} />
   <//>`;
 }
@@ -207,8 +224,8 @@ function Spending({ spending }) {
     { title: "Could go", value: (r) => r.size, cell: (r) => bytes(r.size) },
   ];
   return html`<${Card} title="Time and disk">
-    <p>${spending.time}</p>
-    <p>${spending.disk}</p>
+    <p><${Prose} text=${spending.time} /></p>
+    <p><${Prose} text=${spending.disk} /></p>
     ${spending.dead_runs.length > 0 && html`<${Table} name="dead runs" columns=${columns} rows=${spending.dead_runs} />`}
   <//>`;
 }

@@ -1,8 +1,8 @@
-// A run's family, with the evidence for the edge that is chosen.
+// A run's family, with the evidence for the edge that is chosen, and suggested and denied parents.
 
 import { adjust, go, here, lineagePage } from "../lib/address.js";
-import { behaviorRef } from "../lib/api.js";
-import { changed, counted, show } from "../lib/format.js";
+import { behaviorRef, idRef } from "../lib/api.js";
+import { changed, counted, percent, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, showing, useAnswer } from "../lib/loading.js";
 import {
@@ -17,12 +17,28 @@ import {
 } from "../parts/basics.js";
 import { Button, Choice, useAction } from "../parts/forms.js";
 import { Graph } from "../parts/graph.js";
-import { absence, ChildLink, Deny, forkText, ParentLink } from "../parts/parents.js";
+import {
+  Accept,
+  absence,
+  ChildLink,
+  Deny,
+  forkText,
+  ParentLink,
+  UndoDenial,
+} from "../parts/parents.js";
 
 const DIRECTIONS = ["family", "ancestors", "descendants"];
 /** How many of the nearest edges are drawn. The layout of more would hold the page up. */
 const [AT_FIRST, AT_MOST] = [40, 320];
 const CHANGES_IN_A_BOX = 2;
+const WIRES = {
+  declared: "declared by a file",
+  proven: "proven by arithmetic",
+  inferred: "inferred",
+  manual: "set by a person",
+  suggested: "only suggested",
+  denied: "denied",
+};
 
 export function Lineage({ search, named }) {
   const details = useAnswer(showing(named));
@@ -30,44 +46,63 @@ export function Lineage({ search, named }) {
   return html`<${Loaded} answer=${details}>${(found) => html`<${Found} details=${found} search=${search} />`}<//>`;
 }
 
-function Found({ details: { run, behaviors }, search }) {
+function Found({ details: { run, behaviors, selected }, search }) {
+  const saved = selected?.checkpoint;
   const names = behaviors.map((each) => each.behavior);
-  const behavior = names.find((name) => name === search.get("behavior")) ?? run.behavior;
+  const asked = names.find((name) => name === search.get("behavior"));
+  const behavior = saved ? saved.behavior : (asked ?? run.behavior);
   const direction = DIRECTIONS.find((name) => name === search.get("show")) ?? "family";
   const most = Math.min(Math.max(Number.parseInt(search.get("most"), 10) || 0, AT_FIRST), AT_MOST);
-  const answer = useAnswer(
-    getting("page/family", { ref: behaviorRef(run.run_id, behavior), direction, limit: most }),
-  );
+  const ref = saved ? idRef(saved) : behaviorRef(run.run_id, behavior);
+  const answer = useAnswer(getting("page/family", { ref, direction, limit: most }));
   const action = useAction();
   const choose = (name) => (value) => go(here({ [name]: value, edge: null }));
-  const family = ({ edges, total }) => {
-    if (!edges.length)
+  const family = (found) => {
+    const { edges, total } = found;
+    const ties = tiesOf(found);
+    if (!ties.length)
       return html`<${NoRelatives} run=${run} behavior=${behavior} direction=${direction} />`;
-    const own = edges.find((edge) => edge.child_run_id === run.run_id);
-    const chosen =
-      edges.find((edge) => edge.edge_id === Number(search.get("edge"))) ?? own ?? edges[0];
+    const chosen = chosenTie(ties, search.get("edge"), run);
     return html`<div class="split">
       <${Card}>
-        <${Graph} name="Lineage" ...${drawing(edges, run, chosen)} inView=${String(run.run_id)} />
-        <div class="row foot">
-          <span class="faint grow">
-            ${total > edges.length && `The nearest ${edges.length} of ${counted(total, "edge")}. Open a run's lineage to go on from there. `}
-            Solid: a file declares it. Dashed: inferred. Dotted: set by a person.
-          </span>
-          ${total > edges.length && most < AT_MOST && html`<${Button} onClick=${() => adjust({ most: 2 * most })}>Show more<//>`}
-        </div>
+        <${Graph} name="Lineage" ...${drawing(ties, run, chosen)} inView=${String(run.run_id)} />
+        <${Key} ties=${ties} />
+        ${
+          total > edges.length &&
+          html`<div class="row foot">
+            <span class="faint grow">The nearest ${edges.length} of ${counted(total, "edge")}. Open a run's lineage to go on from there.</span>
+            ${most < AT_MOST && html`<${Button} onClick=${() => adjust({ most: 2 * most })}>Show more<//>`}
+          </div>`
+        }
       <//>
-      <${Evidence} edge=${chosen} action=${action} />
+      ${chosen ? html`<${Evidence} tie=${chosen} action=${action} />` : html`<${Card} title="Evidence"><${Hint}>That edge is no longer on record. Choose one in the graph.<//><//>`}
     </div>`;
   };
   return html`
-    <${Heading} title="Lineage of ${run.ref}">
-      <span class="grow"></span>
-      ${names.length > 1 && html`<${Choice} label="Behavior" options=${names} value=${behavior} onChoose=${choose("behavior")} />`}
+    <${Heading} title="Lineage of ${saved?.ref ?? run.ref}">
+      <span class="grow">${saved && run.kind !== "model" && html`<a href=${lineagePage(run.run_id, behavior)}>The whole run's</a>`}</span>
+      ${names.length > 1 && !saved && html`<${Choice} label="Behavior" options=${names} value=${behavior} onChoose=${choose("behavior")} />`}
       <${Choice} label="Show" options=${DIRECTIONS} value=${direction} onChoose=${choose("show")} />
     <//>
     ${action.outcome}
     <${Loaded} answer=${answer}>${family}<//>`;
+}
+
+/** Edges, suggestions and denials, each with a `certainty` that says which it is. */
+const tiesOf = ({ edges, suggested, denied }) => [
+  ...edges,
+  ...suggested.map((each) => ({ ...each, certainty: "suggested", changes: [] })),
+  ...denied.map((each) => ({ ...each, certainty: "denied", changes: [] })),
+];
+
+/** The address names the two runs, so that the choice outlasts a denial, and never moves on. */
+const pairOf = (tie) => `${tie.child_run_id}-${tie.parent_run_id ?? ""}`;
+const keyOf = (tie) => `${pairOf(tie)}-${tie.edge_id ?? ""}`;
+
+function chosenTie(ties, key, run) {
+  if (!key) return ties.find((tie) => tie.child_run_id === run.run_id) ?? ties[0];
+  const samePair = ties.filter((tie) => key.startsWith(`${pairOf(tie)}-`));
+  return samePair.find((tie) => keyOf(tie) === key) ?? samePair[0];
 }
 
 const NoRelatives = ({
@@ -81,23 +116,39 @@ const NoRelatives = ({
   <//>
 <//>`;
 
-const parentId = (edge) => String(edge.parent_run_id ?? `edge ${edge.edge_id}`);
+const parentId = (tie) => String(tie.parent_run_id ?? `edge ${tie.edge_id}`);
+const hasParent = (tie) => tie.parent_run_id != null || tie.edge_id != null;
+/** A suggestion's `parent_ref` names its checkpoint too. */
+const parentRun = (tie) =>
+  tie.certainty === "suggested" ? tie.parent_ref.replace(/@#?\d+$/, "") : tie.parent_ref;
 
-function drawing(edges, run, chosen) {
+function drawing(ties, run, chosen) {
   const boxes = new Map();
-  for (const edge of edges) {
-    if (!boxes.has(parentId(edge))) boxes.set(parentId(edge), { asParent: edge, from: [] });
+  // Of a run's suggestions, only the likeliest and the chosen one get a wire.
+  const isLikeliest = (tie) =>
+    tie ===
+    ties.find((each) => each.certainty === "suggested" && each.child_run_id === tie.child_run_id);
+  const wired = ties.filter(
+    (tie) =>
+      hasParent(tie) && (tie.certainty !== "suggested" || tie === chosen || isLikeliest(tie)),
+  );
+  for (const tie of wired) {
+    if (!boxes.has(parentId(tie))) boxes.set(parentId(tie), { asParent: tie, from: [] });
   }
-  for (const edge of edges) {
-    const id = String(edge.child_run_id);
-    boxes.set(id, { from: [...(boxes.get(id)?.from ?? []), edge] });
+  for (const tie of ties) {
+    const id = String(tie.child_run_id);
+    boxes.set(id, { from: [...(boxes.get(id)?.from ?? []), tie] });
   }
-  const origin = (edge) => html`<${Button} class="origin" aria-pressed=${edge === chosen}
-    aria-label="${edge.child_ref} from ${edge.parent_ref ?? edge.reference}: ${summary(edge).join(", ")}"
-    onClick=${() => adjust({ edge: edge.edge_id })}>${summary(edge).map((line) => html`<span>${line}</span>`)}<//>`;
+  const origin = (
+    tie,
+    _,
+    all,
+  ) => html`<${Button} key=${keyOf(tie)} class="origin ${tie.certainty}" aria-pressed=${tie === chosen}
+    aria-label="${tie.child_ref} from ${tie.parent_ref ?? tie.reference ?? "any run"}: ${summary(tie, [tie]).join(", ")}"
+    onClick=${() => adjust({ edge: keyOf(tie) })}>${summary(tie, all).map((line) => html`<span>${line}</span>`)}<//>`;
   const nodes = [...boxes].map(([id, { asParent, from }]) => ({
     id,
-    text: from.map(summary),
+    text: from.map((tie) => summary(tie, from)),
     kind:
       id === String(run.run_id)
         ? "chosen"
@@ -105,27 +156,32 @@ function drawing(edges, run, chosen) {
           ? "absent"
           : null,
     content: asParent
-      ? html`<${ParentLink} edge=${asParent} />`
+      ? html`<${ParentLink} edge=${{ ...asParent, parent_ref: parentRun(asParent) }} />`
       : html`<${ChildLink} edge=${from[0]} />${from.map(origin)}`,
   }));
-  const wire = (edge) => ({
-    from: parentId(edge),
-    to: String(edge.child_run_id),
-    kind: `${edge.certainty} ${edge === chosen ? "chosen" : ""}`,
+  const wire = (tie) => ({
+    from: parentId(tie),
+    to: String(tie.child_run_id),
+    kind: `${tie.certainty} ${tie.edge_id ? tie.kind : ""} ${tie === chosen ? "chosen" : ""}`,
   });
-  return { nodes, wires: edges.map(wire) };
+  return { nodes, wires: wired.map(wire) };
 }
 
 /** The changes that say most come first: settings that both sides have, other than seeds. */
-function summary(edge) {
+function summary(tie, ofTheChild) {
+  if (tie.certainty === "denied") return [`denied: ${tie.parent_ref ?? "every parent"}`];
+  if (tie.certainty === "suggested") return [`suggested: ${tie.parent_ref}`];
   const weight = (d) =>
     4 * /seed$/.test(d.key) +
     2 * (d.before == null || d.after == null) +
     (d.section !== "settings");
-  const shown = edge.changes.toSorted((a, b) => weight(a) - weight(b)).slice(0, CHANGES_IN_A_BOX);
-  const more = edge.changes.length - shown.length;
+  const changes = ["merged", "converted"].includes(tie.kind) ? [] : tie.changes;
+  const shown = changes.toSorted((a, b) => weight(a) - weight(b)).slice(0, CHANGES_IN_A_BOX);
+  const more = changes.length - shown.length;
+  const whose = ofTheChild.length > 1 ? `${tie.parent_ref ?? tie.reference}: ` : "";
+  const isPlain = ["declared", "proven"].includes(tie.certainty);
   return [
-    forkText(edge) + (edge.certainty === "declared" ? "" : ` (${edge.certainty})`),
+    whose + forkText(tie) + (isPlain ? "" : ` (${tie.certainty})`),
     ...shown.map((d) =>
       changed({ ...d, key: d.section === "settings" ? d.key.split(".").at(-1) : d.key }),
     ),
@@ -133,22 +189,55 @@ function summary(edge) {
   ];
 }
 
-const Evidence = ({ edge, action }) => html`<${Card} title="Evidence">
-  <div aria-live="polite">
-    <${Facts} of=${{
-      Child: html`<${ChildLink} edge=${edge} />`,
-      Parent: edge.parent_run_id == null ? absence(edge) : html`<${ParentLink} edge=${edge} />`,
-      "Fork step": edge.parent_step == null ? "unknown" : show(edge.parent_step),
-      Kind: edge.kind,
-      Certainty: html`<${Badge} text=${edge.certainty} />`,
-      "As written": edge.reference,
-    }} />
-    <p><code>${edge.evidence}</code></p>
-  </div>
-  <p class="row">
-    <${Deny} edge=${edge} action=${action} />
-    <a href="lineage/${edge.child_run_id}">The child's lineage</a>
-    ${edge.parent_run_id != null && html`<a href="lineage/${edge.parent_run_id}">The parent's</a>`}
-  </p>
-  ${edge.changes.length > 0 && html`<h3>Changed</h3><ul class="plain">${edge.changes.map((d) => html`<li><code>${changed(d)}</code></li>`)}</ul>`}
-<//>`;
+/** What the kinds of wire in this graph mean. */
+function Key({ ties }) {
+  const kinds = Object.entries({ ...WIRES, merged: "a merge", converted: "a conversion" }).filter(
+    ([kind]) => ties.some((tie) => tie.certainty === kind || (tie.edge_id && tie.kind === kind)),
+  );
+  const item = ([kind, text]) => html`<span class="faint small">
+    <svg width="26" height="10" aria-hidden="true"><path class="sample ${kind}" d="M0 5H26" /></svg>${" "}${text}
+  </span>`;
+  return html`<div class="row foot">${kinds.map(item)}</div>`;
+}
+
+function Evidence({ tie, action }) {
+  const stay = () => adjust({ edge: keyOf(tie) });
+  const isDenied = tie.certainty === "denied";
+  const parent =
+    tie.parent_run_id != null
+      ? html`<${ParentLink} edge=${tie} />`
+      : isDenied
+        ? "any"
+        : absence(tie);
+  const step =
+    tie.parent_step != null ? show(tie.parent_step) : tie.parent_checkpoint_id ? "" : "unknown";
+  // After a denial, the place of its button holds one that does nothing.
+  return html`<${Card} title="Evidence">
+    <p class="row">
+      ${isDenied ? html`<${Button} isOff>This parent is denied<//>` : html`<${Deny} edge=${tie} action=${action} onPress=${stay} />`}
+    </p>
+    <div aria-live="polite">
+      <${Facts} of=${{
+        Child: html`<${ChildLink} edge=${tie} />`,
+        Parent: parent,
+        "Fork step": tie.edge_id && step,
+        Kind: tie.edge_id && tie.kind,
+        Weight: tie.weight,
+        Certainty: html`<${Badge} text=${tie.certainty} />`,
+        "Denied by": tie.actor,
+        "As written": tie.reference,
+      }} />
+      ${tie.evidence && html`<p><code>${tie.evidence}</code></p>`}
+      ${tie.distance != null && html`<p>Its weights are ${percent(tie.distance)} away. That is no proof: siblings are near too.</p>`}
+    </div>
+    <p class="row">
+      ${isDenied && html`<${UndoDenial} denial=${tie} action=${action} />`}
+      ${tie.certainty === "suggested" && html`<${Accept} suggestion=${tie} action=${action} onPress=${stay} />`}
+    </p>
+    <p class="row">
+      <a href=${lineagePage(tie.child_run_id, tie.behavior)}>The child's lineage</a>
+      ${tie.parent_run_id != null && html`<a href=${lineagePage(tie.parent_run_id, tie.parent_behavior)}>The parent's</a>`}
+    </p>
+    ${tie.changes.length > 0 && html`<h3>Changed</h3><ul class="plain scroll tall" tabindex="0">${tie.changes.map((d) => html`<li><code>${changed(d)}</code></li>`)}</ul>`}
+  <//>`;
+}

@@ -1,7 +1,7 @@
 // One run: its curves and checkpoints, where it came from, and what people have said of it.
 
 import { useMemo, useState } from "preact/hooks";
-import { go, here, lineagePage, runPage } from "../lib/address.js";
+import { go, here, lineagePage, modelPage, page, runPage } from "../lib/address.js";
 import { change } from "../lib/api.js";
 import { better, duration, scoreText, show, when, withError } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -14,23 +14,24 @@ import { Checkpoint, Checkpoints } from "../parts/checkpoints.js";
 import { Curves } from "../parts/curves.js";
 import { FindingTable } from "../parts/findings.js";
 import { Button, Choice, Confirmed, Copyable, Toggle, useAction } from "../parts/forms.js";
-import { LabelBadges, Labels } from "../parts/labels.js";
+import { AliasBadge, LabelBadges, Labels } from "../parts/labels.js";
 import { ChildLink, forkText, Parents } from "../parts/parents.js";
 import { Records } from "../parts/records.js";
 
-export function Run({ search, named, project }) {
+export function Run({ search, named }) {
   const [forgotten, setForgotten] = useState(null);
   const answer = useAnswer(forgotten ? null : showing(named));
   if (forgotten) return html`<${Forgotten} run=${forgotten} />`;
   if (answer.error) return html`<${NoSuchRun} error=${answer.error} page=${runPage} />`;
   return html`<${Loaded} answer=${answer}>
-    ${(details) => html`<${Found} ...${{ details, search, project }} onForget=${() => setForgotten(details.run)} />`}
+    ${(details) => html`<${Found} ...${{ details, search }} onForget=${() => setForgotten(details.run)} />`}
   <//>`;
 }
 
-function Found({ details, search, project, onForget }) {
+function Found({ details, search, onForget }) {
   const { run, behaviors } = details;
-  const wanted = search.get("checkpoint") ?? details.selected?.checkpoint?.checkpoint_id;
+  const meant = run.kind === "model" ? details.checkpoints[0] : details.selected?.checkpoint;
+  const wanted = search.get("checkpoint") ?? meant?.checkpoint_id;
   const chosen = details.checkpoints.find((each) => each.checkpoint_id === Number(wanted));
   const name = chosen?.behavior ?? search.get("behavior") ?? run.behavior;
   const behavior = behaviors.find((each) => each.behavior === name) ?? behaviors[0];
@@ -43,9 +44,10 @@ function Found({ details, search, project, onForget }) {
   return html`
     <${Heading} title=${run.ref}>
       <span class="grow">
-        <${Badge} text=${run.status} />${run.presence !== "present" && html`<${Badge} text=${run.presence} />`}
+        <${Badge} text=${run.kind === "model" ? "not trained" : run.status} />${run.presence !== "present" && html`<${Badge} text=${run.presence} />`}
         ${subject.isShort && html`<${Badge} text="too short" kind="warning" />`}
         <${LabelBadges} details=${details} checkpointId=${null} />
+        ${details.aliases.filter((each) => each.checkpoint_id != null).map((each) => html`<${AliasBadge} name=${each.alias} />`)}
       </span>
       ${
         behaviors.length > 1 &&
@@ -53,19 +55,20 @@ function Found({ details, search, project, onForget }) {
           onChoose=${(other) => go(here({ behavior: other, checkpoint: "none", from: null, to: null }))} />`
       }
       <${Toggle} label="Select for comparing" isOn=${isSelected(subject.ref)} onToggle=${(isOn) => select(subject.ref, subject.label, isOn)} />
+      ${run.kind === "model" && html`<a class="button" href=${modelPage(run.run_id)}>Its story</a>`}
       <a class="button" href=${lineagePage(run.run_id, behavior?.behavior)}>Lineage</a>
     <//>
-    ${run.failure && html`<p>It failed: <code>${run.failure}</code></p>`}
+    ${run.failure && html`<div class="failure"><p>It failed: <code>${run.failure}</code></p></div>`}
     <div class="split">
       <div class="stack">
         ${
           subject.findings.length + elsewhere.length > 0 &&
           html`<${Card} key="findings" title="Findings">
-            ${subject.findings.length > 0 && html`<${FindingTable} rows=${subject.findings} namesRuns=${false} project=${project} />`}
+            ${subject.findings.length > 0 && html`<${FindingTable} rows=${subject.findings} namesRuns=${false} />`}
             ${elsewhere.map((f) => html`<p><${Badge} text=${f.severity} /><a href=${runPage(run.run_id, { behavior: f.behavior })}>${f.behavior}: ${f.rule}</a></p>`)}
           <//>`
         }
-        <${Curves} key="curves" subjects=${subjects} search=${search} hasParents=${subject.parents.length > 0} />
+        ${run.kind !== "model" && html`<${Curves} key="curves" subjects=${subjects} search=${search} hasParents=${subject.parents.length > 0} />`}
         ${subject.checkpoints.length > 0 && html`<${Checkpoints} key="checkpoints" ...${{ details, subject, chosen }} />`}
         ${chosen && html`<${Checkpoint} key=${chosen.checkpoint_id} details=${details} saved=${chosen} />`}
         <${Records} key="records" details=${details} subject=${subject} />
@@ -73,6 +76,7 @@ function Found({ details, search, project, onForget }) {
       <div class="stack">
         <${About} details=${details} behavior=${subject.behavior} />
         <${Card} title="The run's tags, aliases and notes"><${Labels} details=${details} checkpointId=${null} /><//>
+        <${Inputs} inputs=${details.inputs} />
         <${Parents} key=${subject.ref} subject=${subject} />
         <${Children} edges=${details.children.filter((edge) => edge.parent_behavior === subject.behavior.behavior)} />
         <${Forget} run=${run} onDone=${onForget} />
@@ -117,6 +121,12 @@ function About({ details, behavior }) {
   <//>`;
 }
 
+const Inputs = ({ inputs }) =>
+  inputs.length > 0 &&
+  html`<${Card} title="What it read"><ul class="plain scroll tall" tabindex="0">
+    ${inputs.map((each) => html`<li><${Badge} text=${each.kind} kind="" />${each.ref ? html`<a href=${runPage(each.ref)}>${each.ref}</a>` : html`<code>${each.location}</code>`}</li>`)}
+  </ul><//>`;
+
 const Children = ({ edges }) =>
   edges.length > 0 &&
   html`<${Card} title="Children"><ul class="plain scroll tall">
@@ -144,7 +154,7 @@ function Forgotten({ run }) {
     );
   return html`<${Heading} title="${run.ref} is forgotten" />
     <${Card}>
-      <${Hint}>${isUndone ? "The next ingest will read it again." : "Ingests will pass it over."}${" "}<a href="runs">All runs</a><//>
+      <${Hint}>${isUndone ? "The next ingest will read it again." : "Ingests will pass it over."}${" "}<a href=${page("runs")}>All runs</a><//>
       <${Button} isOff=${isUndone} onClick=${undo}>Let ingests read it again<//>
       ${action.outcome}
     <//>`;

@@ -1,16 +1,16 @@
 // The list of runs. The server filters, sorts and pages it.
 
-import { here, lineagePage, query } from "../lib/address.js";
+import { here, lineagePage, page } from "../lib/address.js";
 import { allPages, behaviorRef, get, inProject } from "../lib/api.js";
 import { better, show, splitName, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { getting, useAnswer } from "../lib/loading.js";
+import { calling, getting, useAnswer } from "../lib/loading.js";
 import { comparePage, isSelected, select, selection } from "../lib/selection.js";
 import { useStore } from "../lib/store.js";
 import { Badge, Card, Cautions, Heading, Hint, Loaded, TargetLink } from "../parts/basics.js";
 import { Sparkline } from "../parts/chart.js";
 import { Button, ParameterForm } from "../parts/forms.js";
-import { Tag } from "../parts/labels.js";
+import { AliasBadge, Tag } from "../parts/labels.js";
 import { PAGE, serverPaging, Table } from "../parts/table.js";
 
 const FIELDS = [
@@ -43,11 +43,11 @@ export function Runs({ search, project }) {
   };
   const listing = ({ items }) =>
     items.length
-      ? html`<${Card}><${RunTable} runs=${items} sort=${asked.sort ?? "name"} project=${project}
+      ? html`<${Card}><${RunTable} runs=${items} sort=${asked.sort ?? "name"}
           paging=${serverPaging(search, answer, total)}
-          loadAll=${async () => ({ items: await allPages((page) => get("runs", { ...asked, ...page })) })} /><//>`
+          loadAll=${async () => ({ items: await allPages((part) => get("runs", { ...asked, ...part })) })} /><//>`
       : filter.search || filter.where
-        ? html`<${Card} title="No runs match"><${Hint}>Loosen the search or the filter, or <a href="runs">show all runs</a>.<//><//>`
+        ? html`<${Card} title="No runs match"><${Hint}>Loosen the search or the filter, or <a href=${page("runs")}>show all runs</a>.<//><//>`
         : html`<${NoRunsYet} />`;
   return html`
     <${Heading} title="Runs" />
@@ -55,8 +55,8 @@ export function Runs({ search, project }) {
       <datalist id="keys">${keys.slice(0, MOST_KEYS).map((key) => html`<option value=${key} />`)}</datalist>
     <//>
     <${Cautions} texts=${answer.data?.warnings} />
-    <${Loaded} answer=${answer} advice=${html`Correct it above, or <a href="runs${query({ project })}">start again</a>.`}>${listing}<//>
-    <${Selection} project=${project} />`;
+    <${Loaded} answer=${answer} advice=${html`Correct it above, or <a href=${page("runs")}>start again</a>.`}>${listing}<//>
+    <${Selection} />`;
 }
 
 /** Of this registry's own settings and metrics, so that it works when it is typed in. */
@@ -68,13 +68,17 @@ function exampleColumns(keys, runs = []) {
 }
 
 export const NoRunsYet = () => html`<${Card} title="No runs yet">
-  <${Hint}>Run <code>registry ingest results/</code> on a folder of training output, then reload.<//>
+  <${Hint}>Run <code>registry ingest results/</code> on a folder of training output.<//>
 <//>`;
 
-function name(run) {
+function name(run, aliases = []) {
   const [folder, leaf] = splitName(run.ref);
-  return html`<${TargetLink} to=${run}>${leaf}<//>${" "}${run.tags.map((tag) => html`<${Tag} text=${tag} />`)}
-    <div class="faint small">${[folder, run.behavior ?? run.framework].filter(Boolean).join(" · ")}</div>`;
+  const own = aliases.filter((each) => each.run_id === run.run_id);
+  const what = run.kind === "model" ? "not trained" : (run.behavior ?? run.framework);
+  return html`<${TargetLink} to=${run}>${leaf}<//>${" "}
+    ${own.map((each) => html`<${AliasBadge} name=${each.alias} />`)}${run.tags.map((tag) => html`<${Tag} text=${tag} />`)}
+    <div class="faint small">${[folder, what].filter(Boolean).join(" · ")}</div>
+    ${run.failure && html`<div class="cause small" title=${run.failure}>Failed: ${run.failure}</div>`}`;
 }
 
 const state = (run) => (run.presence === "present" ? run.status : run.presence);
@@ -82,7 +86,13 @@ const metric = (run) =>
   run.score_direction &&
   [run.score_curve ?? run.score_name, run.task].filter(Boolean).join(" on ") +
     (run.objective ? ` with ${run.objective}` : "");
-const NAME = { title: "Run", by: "name", value: (run) => run.ref, cell: name, kind: "name" };
+const NAME = {
+  title: "Run",
+  by: "name",
+  value: (run) => run.ref,
+  cell: (run) => name(run),
+  kind: "name",
+};
 const STATUS = {
   title: "Status",
   by: "status",
@@ -117,7 +127,8 @@ const STARTED = {
 export const RunsAtAGlance = ({ runs }) =>
   html`<${Table} name="latest runs" columns=${[NAME, STATUS, STEADY, METRIC, STEPS, STARTED]} rows=${runs} />`;
 
-function RunTable({ runs, sort, project, ...table }) {
+function RunTable({ runs, sort, ...table }) {
+  const aliases = useAnswer(calling("aliases")).data?.items;
   const sparklines = useAnswer(getting("sparklines", { run_id: runs.map((run) => run.run_id) }), {
     inBackground: true,
   });
@@ -132,21 +143,35 @@ function RunTable({ runs, sort, project, ...table }) {
   const measures = new Set(
     runs.filter(metric).map((run) => `${metric(run)}, ${better(run.score_direction)}`),
   );
+  const isGrouped = measures.size > 1 && RANKINGS.includes(sort.replace(/^-/, ""));
   const parent = (run) =>
     run.parent_run &&
     html`<a href=${lineagePage(run.run_id, run.behavior)} title="Lineage: from ${run.parent_run}">${splitName(run.parent_run)[1]}</a>`;
   const findings = (run) =>
     run.findings > 0 &&
-    html`<a href="findings${query({ run: run.run_id, project })}">
+    html`<a href=${page("findings", { run: run.run_id })}>
       <${Badge} text="${run.findings} ${run.severity === "error" ? "serious" : "to check"}" kind=${run.severity} />
     </a>`;
+  const added = Object.keys(runs[0].values).map((key) => ({
+    title: key,
+    by: key,
+    value: (run) => run.values[key],
+    kind: "added",
+    stays: true,
+  }));
+  // In a narrow window, the columns that were asked for take the place of the scores.
+  const yielding = (column) =>
+    added.length && column.by !== sort.replace(/^-/, "")
+      ? { ...column, kind: `${column.kind ?? ""} minor` }
+      : column;
   const columns = [
     {
       title: "Compare",
       head: html`<span class="unseen">Compare</span>`,
       cell: (run) => html`<${Pick} run=${run} />`,
     },
-    NAME,
+    { ...NAME, cell: (run) => name(run, aliases) },
+    ...added,
     ...["project", "behavior", "framework", "location"].map((key) => ({
       title: key,
       value: (run) => run[key],
@@ -154,13 +179,13 @@ function RunTable({ runs, sort, project, ...table }) {
     })),
     STATUS,
     { title: "Score curve", cell: spark, kind: "minor" },
-    STEADY,
-    {
+    yielding(STEADY),
+    yielding({
       title: "Best",
       by: "score",
       value: (run) => run.best_score,
       cell: (run) => borrowed(run.best_score, run.is_score_borrowed),
-    },
+    }),
     {
       title: "Final",
       by: "final_score",
@@ -168,14 +193,8 @@ function RunTable({ runs, sort, project, ...table }) {
       cell: (run) => borrowed(run.final_score, run.is_final_score_borrowed),
       kind: "minor",
     },
-    { ...METRIC, isHidden: measures.size < 2 },
+    yielding({ ...METRIC, isHidden: measures.size < 2 || isGrouped }),
     STEPS,
-    ...Object.keys(runs[0].values).map((key) => ({
-      title: key,
-      by: key,
-      value: (run) => run.values[key],
-      stays: true,
-    })),
     {
       title: "Parent",
       by: "parent_run",
@@ -198,8 +217,15 @@ function RunTable({ runs, sort, project, ...table }) {
       ${measures.size === 1 && `Scored by ${[...measures][0]}. `}
       ${hasBorrowed && "A score with * was taken from the curve, at a nearby step."}
     </p>
-    <${Table} name="runs" columns=${columns.map((column) => sortable(column, sort))} rows=${runs} ...${table} />`;
+    <${Table} name="runs" columns=${columns.map((column) => sortable(column, sort))} rows=${runs}
+      groupOf=${isGrouped && scaleOf} ...${table} />`;
 }
+
+/** Scores are sorted among those that measure the same. */
+const scaleOf = (run) => ({
+  key: JSON.stringify([run.score_key, run.score_direction, run.task, run.objective]),
+  title: metric(run) ? `By ${metric(run)}, ${better(run.score_direction)}` : "Without a score",
+});
 
 function sortable(column, sort) {
   const { by, title } = column;
@@ -218,7 +244,7 @@ function Pick({ run }) {
     onChange=${(event) => select(ref, run.ref, event.target.checked)} />`;
 }
 
-function Selection({ project }) {
+function Selection() {
   const chosen = useStore(selection);
   const chip = ({ ref, label }) => html`<span key=${ref} class="chip">
     <${Badge} text=${splitName(label)[1]} kind="" />
@@ -227,7 +253,7 @@ function Selection({ project }) {
   return (
     chosen.length > 0 &&
     html`<section class="card tray row" aria-label="Selected runs" tabindex="-1">
-      <a class="button primary" href=${comparePage(project)}>Compare ${chosen.length} selected</a>
+      <a class="button primary" href=${comparePage()}>Compare ${chosen.length} selected</a>
       <${Button} onClick=${() => selection.set([])}>Clear<//>
       <span class="grow">${chosen.map(chip)}</span>
     </section>`

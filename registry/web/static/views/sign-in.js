@@ -3,8 +3,12 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { edition, lacksToken, send, token } from "../lib/api.js";
 import { html } from "../lib/html.js";
+import { Store } from "../lib/store.js";
 import { Card, Heading, Hint } from "../parts/basics.js";
 import { Button, Field, submitting, useAction } from "../parts/forms.js";
+
+/** Whose drafts and selection the tab holds. */
+export const owner = new Store(null, "owner");
 
 /** Nothing that was loaded or typed stays in the tab. */
 export function signOut() {
@@ -18,8 +22,11 @@ export function SignIn({ isRefused, onDone }) {
   useLayoutEffect(() => input.current.focus(), []);
   // A mistyped token must not take the place of one that works.
   const open = async () => {
-    await send("GET", "page/session", null, { secret: secret.trim() });
+    const answer = await send("GET", "page/session", null, { secret: secret.trim() });
+    const isAnother = owner.value != null && owner.value !== (await answer.json()).actor;
+    if (isAnother) sessionStorage.clear();
     token.set(secret.trim());
+    if (isAnother) return location.reload();
     lacksToken.set(false);
     edition.set(edition.value + 1);
     onDone();

@@ -1,18 +1,22 @@
 // A read-only SQL console, with the schema and the cookbook beside it.
 
 import { useLayoutEffect, useState } from "preact/hooks";
-import { go, here, query } from "../lib/address.js";
+import { go, here, page } from "../lib/address.js";
 import { send } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
 import { counted, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { calling, getting, useAnswer } from "../lib/loading.js";
+import { Store } from "../lib/store.js";
 import { Card, Cautions, Heading, Hint, Loaded } from "../parts/basics.js";
 import { Choice, submitting } from "../parts/forms.js";
 import { Table } from "../parts/table.js";
 
 const FIRST = "SELECT run, behavior, steady_score, steps, parent_run\nFROM run_summary\nLIMIT 20";
 const MOST_ROWS = 1000;
+
+/** The query and the engine that were last shown, for coming back to. */
+export const lastQuery = new Store({}, "query");
 
 const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|(-?\d[\d.e+-]*|-?Infinity|NaN)/g;
 
@@ -28,28 +32,29 @@ function readExactly(text) {
 
 export function Sql({ search }) {
   const asked = { query: search.get("q") ?? FIRST, engine: search.get("engine") ?? "database" };
-  const editor = useDraft("query", asked.query);
+  // A draft belongs to the query that it was typed over. So a link shows its own, and Back the draft.
+  const editor = useDraft(`query ${asked.query}`, asked.query);
   const [turn, setTurn] = useState(0);
   const answer = useAnswer(calling("sql", { ...asked, limit: MOST_ROWS }), {
     read: readExactly,
+    isLive: false,
     turn,
   });
   const run = (changes) => {
+    editor.clear();
     go(here({ q: editor.text, ...changes }));
     setTurn(turn + 1);
   };
-  // An example takes the editor's place, and Back brings what was typed there again.
-  const setAside = () => {
-    if (editor.isEdited) history.replaceState({ ...history.state, unsent: editor.text }, "");
-    editor.clear();
-  };
-  useLayoutEffect(() => {
-    const { unsent, ...rest } = history.state ?? {};
-    if (unsent) editor.restore(unsent);
-    history.replaceState(rest, "");
-  }, [search]);
+  useLayoutEffect(
+    () => lastQuery.set({ q: search.get("q"), engine: search.get("engine") }),
+    [search],
+  );
   const onKeyDown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
-  const state = answer.isLoading ? "Running…" : editor.isEdited ? "Edited since it ran." : "";
+  const state = answer.isLoading
+    ? "Running…"
+    : editor.isEdited
+      ? "Edited since it ran. The rows below are those of the earlier query."
+      : "";
   return html`<${Heading} title="SQL" />
     <div class="split">
       <div class="stack">
@@ -65,7 +70,7 @@ export function Sql({ search }) {
         <${Loaded} answer=${answer}>${(found) => html`<${Result} key=${asked.query} found=${found} asked=${asked} />`}<//>
       </div>
       <div class="stack">
-        <${Examples} engine=${search.get("engine")} onChoose=${setAside} />
+        <${Examples} engine=${search.get("engine")} />
         <${Schema} />
       </div>
     </div>`;
@@ -100,10 +105,10 @@ function Result({ found: { columns, rows, truncated, warnings }, asked }) {
   <//>`;
 }
 
-function Examples({ engine, onChoose }) {
+function Examples({ engine }) {
   const recipes = useAnswer(getting("cookbook")).data?.items ?? [];
   const item = (recipe) =>
-    html`<li><a href="sql${query({ q: recipe.sql, engine })}" onClick=${onChoose}>${recipe.question}</a></li>`;
+    html`<li><a href=${page("sql", { q: recipe.sql, engine })}>${recipe.question}</a></li>`;
   return html`<${Card} title="Examples"><ul class="plain">${recipes.map(item)}</ul><//>`;
 }
 
