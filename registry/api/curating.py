@@ -48,7 +48,9 @@ class CurationMethods(VaultMethods):
     notes = reads("GET /notes")(in_snapshot(list_notes))
     link = writes("POST /links")(in_transaction(set_parent))
     unlink = writes("DELETE /links")(in_transaction(reject_parent))
-    reset_links = writes("POST /links/reset?child={child}")(in_transaction(undo_links))
+    reset_links = writes("POST /links/reset?child={child}&parent={parent}")(
+        in_transaction(undo_links)
+    )
     forget = writes(in_transaction(forget_run))
     unforget = writes(in_transaction(unforget_run))
     score = pushes(in_transaction(record_score))

@@ -30,7 +30,7 @@ def test_only_points_up_to_the_fork_count_and_a_lone_nan_is_named(database, tmp_
 def test_a_kept_report_learns_of_files_that_were_not_read(lite, lab):
     lab.train("a")
     lite.ingest(lab.root)
-    assert views.cached_report(lite, "game") is views.cached_report(lite, "game")
+    assert views.cached_report(lite, "game").report is views.cached_report(lite, "game").report
     write(lab.root / "loose" / "model.h5", b"\x89HDF\r\n\x1a\n")
     lite.ingest(lab.root)
-    assert views.cached_report(lite, "game").gaps == lite.report("game").gaps != ()
+    assert views.cached_report(lite, "game").report.gaps == lite.report("game").gaps != ()
