@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from registry.base.decoding import to_text
 from registry.base.wording import counted
 from registry.cli.common import (
     FORMATS,
@@ -183,6 +182,8 @@ def curve(ref: str, metric: str | None, plot: str | None, form: str, **options: 
 def sql(query: str, form: str, **options: Any) -> None:
     """Run one read-only SELECT. Give - to read it from standard input."""
     if query == "-":
+        from registry.base.decoding import to_text
+
         query = to_text(sys.stdin.buffer.read())[0]
     answer = open_registry().sql(query, **options)
     show_rows(answer, form, requested=answer.columns)
