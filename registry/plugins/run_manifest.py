@@ -96,7 +96,7 @@ def _start(launch: Entry) -> float:
 
 def _is_evaluation(launch: Entry) -> bool:
     """Return whether a launch only loaded the run's weights, and wrote a log beside them."""
-    is_done = launch.get("exit_status") == 0 and not launch.get("signals")
+    is_done = whole(launch.get("exit_status")) == 0 and not launch.get("signals")
     return is_done and bool(launch.get("read_own_weights")) and not launch.get("saved_weights")
 
 
@@ -171,8 +171,8 @@ def _add_surroundings(run: Run, launch: Entry) -> None:
 
 def _add_ending(run: Run, launch: Entry) -> None:
     """Set a run's status by how the command ended, unless that may be another training's end."""
-    status, error = launch.get("exit_status"), words(launch.get("error"))
-    if type(status) is not int or abs(status) >= 2**32:
+    status, error = whole(launch.get("exit_status")), words(launch.get("error"))
+    if status is None or abs(status) >= 2**32:
         return
     signals = list(filter(None, map(words, sequence(launch.get("signals")))))
     run.exit_status, run.exited = status, True
