@@ -16,7 +16,7 @@ from registry.errors import AmbiguousError, NotFoundError
 
 if TYPE_CHECKING:
     from registry.api import Registry
-    from registry.results import Edge, Rows, SuggestedParent
+    from registry.results import Edge, Rows
 
 
 def show_edges(edges: "Rows[Edge]", form: str, empty: str) -> None:
@@ -62,17 +62,19 @@ def lineage(
         lacking = "descendants" if descendants else "parent"
         show_edges(edges, form, f"{ref} has no {lacking} on record.")
     if not descendants:
-        _show_suggestions(registry.suggested_parents(ref))
+        _show_suggestions(registry, ref, benchmark)
 
 
-def _show_suggestions(suggestions: "Sequence[SuggestedParent]") -> None:
+def _show_suggestions(registry: "Registry", ref: str, benchmark: str | None) -> None:
     """Print the likely parents of each run where the lineage ends, with their commands."""
-    for child, own in groupby(suggestions, lambda each: each.child_ref):
+    for child, own in groupby(registry.suggested_parents(ref), lambda each: each.child_ref):
         remark(
             f"The parent of {child} is unknown. These have the nearest weights, which is no proof:"
         )
         for each in own:
-            remark(f"  {each.command}  # {each.distance:.2%} away")
+            results = registry.evaluations(each.parent_ref) if benchmark else []
+            values = [f", {benchmark} {r.value:g}" for r in results if r.benchmark == benchmark]
+            remark(f"  {each.command}  # {each.distance:.2%} away{''.join(values[-1:])}")
 
 
 def _holds_only_models(registry: "Registry", ref: str | int) -> bool:

@@ -173,6 +173,9 @@ class Behavior(Result):
     remark: str | None = None
     #: Some of its training left no times, so it took at least `active_hours`.
     is_partly_timed: bool = False
+    #: As for a run: scores compare only on one task and under one objective.
+    task: str | None = None
+    objective: str | None = None
 
 
 class Launch(Result):

@@ -322,7 +322,10 @@ def test_a_suggestion_is_no_edge_and_its_command_works(new_database, family):
         [finding] = [each for each in registry.check() if each.rule == "likely-parent"]
         assert finding.run == "tuned"
         assert suggested.command in finding.message
-        assert suggested.command in command.run(database, "lineage", "tuned").stderr
+        registry.score("base@20", "skill", 0.68)
+        said = command.run(database, "lineage", "tuned", "--benchmark", "skill").stderr
+        assert suggested.command in said
+        assert "skill 0.68" in said
         command.run(database, *suggested.command.split()[1:])
         assert parents(registry, "tuned", "manual") == {"base@20": "initialized"}
         assert registry.suggested_parents("tuned") == []

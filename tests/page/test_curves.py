@@ -152,6 +152,7 @@ def test_behaviors_lacking_metrics_and_forgotten_runs_are_explained(page, site):
         ["duo/Agent", "duo/Roller", "long"]
     )
     expect(page.get_by_role("alert")).to_contain_text(f"#{gone} is left out")
+    expect(page.get_by_text("Their scores measure different things")).to_be_visible()
     expect(figure(page, REWARD)).to_contain_text("Not logged by long.")
     expect(figure(page, "val_loss")).to_contain_text("Not logged by duo/Agent, duo/Roller.")
     button(page, "Remove duo/Agent").click()

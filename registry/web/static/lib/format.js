@@ -57,6 +57,12 @@ export const scoreText = (score, isBorrowed) =>
 export const interval = (low, high) => (low == null ? "" : `${show(low)} to ${show(high)}`);
 export const better = (direction) => `${direction === "min" ? "lower" : "higher"} is better`;
 
+/** What the score of a run or a behavior measures. */
+export const scoredBy = (scored) =>
+  scored.score_direction &&
+  [scored.score_curve ?? scored.score_name, scored.task].filter(Boolean).join(" on ") +
+    (scored.objective ? ` with ${scored.objective}` : "");
+
 export function bytes(count) {
   if (!count) return "";
   const power = Math.min(Math.floor(Math.log10(count + 0.5) / 3), 4);

@@ -6,7 +6,7 @@ import { show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 
 const SCATTER = { width: 320, height: 190, left: 62, right: 40, top: 10, bottom: 28 };
-const PARALLEL = { height: 300, gap: 150, side: 90, top: 34, bottom: 14 };
+const PARALLEL = { height: 300, side: 80, top: 34, bottom: 14 };
 
 /** A trial's `cells` are its values on the axes, with its score last. */
 export function Scatter({ axis, at, scores, trials, isPicked }) {
@@ -37,7 +37,11 @@ export function Scatter({ axis, at, scores, trials, isPicked }) {
 
 /** Dragging along an axis calls `onPick` with the axis and its range, and a click with null. */
 export function Parallel({ axes, trials, picks, isPicked, onPick }) {
-  const { height, gap, side, top, bottom } = PARALLEL;
+  const { height, side, top, bottom } = PARALLEL;
+  const gap = Math.min(150, Math.max(96, 1150 / (axes.length - 1)));
+  const leaf = (axis) => (axis === axes.at(-1) ? "score" : axis.name.split(".").at(-1));
+  const title = (axis) =>
+    axes.some((other) => other !== axis && leaf(other) === leaf(axis)) ? axis.name : leaf(axis);
   const [drag, setDrag] = useState(null);
   const width = 2 * side + gap * (axes.length - 1);
   const x = (at) => side + at * gap;
@@ -74,10 +78,10 @@ export function Parallel({ axes, trials, picks, isPicked, onPick }) {
   };
   const drawn = (axis, at) => html`<g key=${axis.name}>
     <path class="axis" d="M${x(at)} ${y(0)}V${y(1)}" />
-    <text class="title" x=${x(at)} y="14" text-anchor="middle"><title>${axis.name}</title>${shortened(axis.name, 20)}</text>
+    <text class="title" x=${x(at)} y="14" text-anchor="middle"><title>${axis.name}</title>${shortened(title(axis), Math.floor(gap / 7.5))}</text>
     ${axis.ticks.map(
       (value) =>
-        html`<text x=${x(at) - 10} y=${y(axis.place(value)) + 4} text-anchor="end">${shortened(valueText(value), 12)}</text>`,
+        html`<text x=${x(at) - 10} y=${y(axis.place(value)) + 4} text-anchor="end">${shortened(valueText(value), 11)}</text>`,
     )}
     ${band(axis, at)}
     <rect class="handle" data-axis=${axis.name} x=${x(at) - 16} y=${top - 12} width="32" height=${height - top + 12}

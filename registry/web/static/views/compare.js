@@ -4,7 +4,7 @@ import { useMemo } from "preact/hooks";
 import { asRef, go, here, page as pageOf } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { useDraft } from "../lib/drafts.js";
-import { better, scoreText, show, side, withError } from "../lib/format.js";
+import { better, scoredBy, scoreText, show, side, withError } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, showing, useAnswer, useAnswers } from "../lib/loading.js";
 import { selection } from "../lib/selection.js";
@@ -111,7 +111,7 @@ function Subjects({ subjects, onRemove }) {
       ${each.isShort && html`<${Badge} text="too short" kind="warning" />`}`;
   };
   const metric = ({ behavior: b }) =>
-    b.score_direction && `${b.score_curve ?? b.score_name}, ${better(b.score_direction)}`;
+    b.score_direction && `${scoredBy(b)}, ${better(b.score_direction)}`;
   const columns = [
     { title: "Run", value: (s) => s.label, cell: name, kind: "name" },
     {
@@ -145,7 +145,9 @@ function Subjects({ subjects, onRemove }) {
         html`<${Button} class="small" aria-label="Remove ${s.label}" onClick=${(event) => event.detail < 2 && onRemove(s.ref)}>×<//>`,
     },
   ];
-  return html`<${Table} name="compared runs" columns=${columns} rows=${subjects} />`;
+  const isMixed = new Set(subjects.map(metric).filter(Boolean)).size > 1;
+  return html`<${Table} name="compared runs" columns=${columns} rows=${subjects} />
+    ${isMixed && html`<${Hint}>Their scores measure different things, so they do not say which run is better.<//>`}`;
 }
 
 function Differences({ subjects }) {

@@ -3,7 +3,7 @@
 import { useMemo, useRef } from "preact/hooks";
 import { lineagePage, page as pageOf, query, runPage } from "../lib/address.js";
 import { inProject } from "../lib/api.js";
-import { bytes, counted, show, when } from "../lib/format.js";
+import { bytes, counted, duration, show, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, useAnswer } from "../lib/loading.js";
 import { download } from "../lib/saving.js";
@@ -203,8 +203,9 @@ function Failures({ spending }) {
   const columns = [
     { title: "Cause", value: (r) => r.cause },
     { title: "Runs", value: (r) => r.runs },
-    { title: "Hours", value: (r) => r.hours || null },
-    { title: "Such as", value: (r) => r.refs.join(", ") },
+    { title: "Hours", value: (r) => r.hours || null, isHidden: true },
+    { title: "Cost", value: (r) => (r.hours ? duration(3600 * r.hours) : null), kind: "short" },
+    { title: "Such as", value: (r) => r.refs.join(", "), kind: "value" },
   ];
   return html`<${Card} title="Failures">
     <p><${Prose} text=${spending.failed} /></p>

@@ -31,6 +31,7 @@ const DIRECTIONS = ["family", "ancestors", "descendants"];
 /** How many of the nearest edges are drawn. The layout of more would hold the page up. */
 const [AT_FIRST, AT_MOST] = [40, 320];
 const CHANGES_IN_A_BOX = 2;
+const LONGEST_CHANGE = 70;
 const WIRES = {
   declared: "declared by a file",
   proven: "proven by arithmetic",
@@ -182,11 +183,15 @@ function summary(tie, ofTheChild) {
   const isPlain = ["declared", "proven"].includes(tie.certainty);
   return [
     whose + forkText(tie) + (isPlain ? "" : ` (${tie.certainty})`),
-    ...shown.map((d) =>
-      changed({ ...d, key: d.section === "settings" ? d.key.split(".").at(-1) : d.key }),
-    ),
+    ...new Set(shown.map(briefly)),
     ...(more ? [`and ${counted(more, "more change")}`] : []),
   ];
+}
+
+function briefly(difference) {
+  const key = difference.section === "settings" ? difference.key.split(".").at(-1) : difference.key;
+  const text = changed({ ...difference, key });
+  return text.length > LONGEST_CHANGE ? `${key} changed` : text;
 }
 
 /** What the kinds of wire in this graph mean. */

@@ -2,7 +2,7 @@
 
 import { here, lineagePage, page } from "../lib/address.js";
 import { allPages, behaviorRef, get, inProject } from "../lib/api.js";
-import { better, show, splitName, when } from "../lib/format.js";
+import { better, scoredBy, show, splitName, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { calling, getting, useAnswer } from "../lib/loading.js";
 import { comparePage, isSelected, select, selection } from "../lib/selection.js";
@@ -81,11 +81,8 @@ function name(run, aliases = []) {
     ${run.failure && html`<div class="cause small" title=${run.failure}>Failed: ${run.failure}</div>`}`;
 }
 
-const state = (run) => (run.presence === "present" ? run.status : run.presence);
-const metric = (run) =>
-  run.score_direction &&
-  [run.score_curve ?? run.score_name, run.task].filter(Boolean).join(" on ") +
-    (run.objective ? ` with ${run.objective}` : "");
+const state = (run) =>
+  run.presence !== "present" ? run.presence : run.kind === "model" ? "model" : run.status;
 const NAME = {
   title: "Run",
   by: "name",
@@ -109,10 +106,10 @@ const STEADY = {
 };
 const METRIC = {
   title: "Scored by",
-  value: metric,
+  value: scoredBy,
   cell: (run) =>
-    metric(run) &&
-    html`${metric(run)}${" "}<span class="faint">(${better(run.score_direction)})</span>`,
+    scoredBy(run) &&
+    html`${scoredBy(run)}${" "}<span class="faint">(${better(run.score_direction)})</span>`,
   kind: "small metric",
 };
 const STEPS = { title: "Steps", by: "steps", value: (run) => run.steps, kind: "minor" };
@@ -141,7 +138,7 @@ function RunTable({ runs, sort, ...table }) {
   const borrowed = (score, isBorrowed) =>
     html`${show(score)}${score != null && isBorrowed && html`<abbr title="from the curve">*</abbr>`}`;
   const measures = new Set(
-    runs.filter(metric).map((run) => `${metric(run)}, ${better(run.score_direction)}`),
+    runs.filter(scoredBy).map((run) => `${scoredBy(run)}, ${better(run.score_direction)}`),
   );
   const isGrouped = measures.size > 1 && RANKINGS.includes(sort.replace(/^-/, ""));
   const parent = (run) =>
@@ -224,7 +221,7 @@ function RunTable({ runs, sort, ...table }) {
 /** Scores are sorted among those that measure the same. */
 const scaleOf = (run) => ({
   key: JSON.stringify([run.score_key, run.score_direction, run.task, run.objective]),
-  title: metric(run) ? `By ${metric(run)}, ${better(run.score_direction)}` : "Without a score",
+  title: scoredBy(run) ? `By ${scoredBy(run)}, ${better(run.score_direction)}` : "Without a score",
 });
 
 function sortable(column, sort) {
