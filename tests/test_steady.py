@@ -54,6 +54,14 @@ def test_a_noisy_curve_has_an_error_everywhere(points):
     assert min(curve.at(step).error for step in range(points)) > 0.3 / math.sqrt(points)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_end_of_a_curve_that_levels_off_is_not_overshot(sign):
+    random, steps = np.random.default_rng(0), np.arange(1, 31)
+    true = sign * (1 - np.exp(-steps / 5))
+    curves = (SteadyCurve(np.c_[steps, true + random.normal(0, 0.01, 30)]) for _ in range(60))
+    assert np.mean([sign * (curve.at(30).value - true[-1]) for curve in curves]) < 0.005
+
+
 def test_a_loss_that_began_far_above_its_level():
     curve = SteadyCurve(list(enumerate([1.4e15, 1.2e12, 26.7, 26.4, 25.6, 25.9, 25.2])))
     assert all(20 < curve.at(step).value < 60 for step in range(3, 7))

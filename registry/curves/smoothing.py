@@ -104,14 +104,18 @@ def _smooth(steps: Numbers, values: Numbers) -> tuple[Numbers, Numbers, Numbers]
     x = (steps - steps[0]) / (steps[-1] - steps[0] or 1)
     at, levels, errors = _fit(x, np.clip((y - middle) / span, -1e6, 1e6))
     levels = np.clip(levels * span + middle, ordered[0], ordered[-1])
-    # A straight piece overshoots where a curve levels off, so the end stops at its own points.
-    begin = len(y) - min(max(_END_POINTS, len(y) // 8), len(y) // 2 + 1)
-    end = levels[at >= begin]
-    if end[-1] > end[0]:
-        levels[at >= begin] = np.minimum(end, y[begin:].max())
-    else:
-        levels[at >= begin] = np.maximum(end, y[begin:].min())
+    levels = _without_overshoot(at, levels, y)
     return steps[at], levels * size, np.minimum(errors * span, 1) * size
+
+
+def _without_overshoot(at: NDArray[np.intp], levels: Numbers, y: Numbers) -> Numbers:
+    """Hold the end of a fit to the points there. A straight piece overshoots a curve's plateau."""
+    begin = len(y) - min(max(_END_POINTS, len(y) // 8), len(y) // 2 + 1)
+    fitted = np.interp(np.arange(begin, len(y)), at, levels)
+    sign = 1 if fitted[-1] > fitted[0] else -1
+    fitted, logged = sign * fitted, sign * y[begin:]
+    most = min(logged.max(), fitted[-1] - (fitted - logged).mean())
+    return np.where(at >= begin, sign * np.minimum(sign * levels, most), levels)
 
 
 def _fit(x: Numbers, y: Numbers) -> tuple[NDArray[np.intp], Numbers, Numbers]:

@@ -146,10 +146,11 @@ function Ranking({ ranking }) {
 function drawing(candidates) {
   const [lines, dots] = [[], []];
   const column = (points, at) => points.map((point) => Number(point[at]));
-  candidates.forEach(({ ref: label, steady, logged, step, score, is_available }, colour) => {
+  candidates.forEach(({ ref, steady, logged, step, score, is_available }, colour) => {
     if (!steady.length) return;
     lines.push({
-      label,
+      // The line is the run's, and its end is not the checkpoint's figure.
+      label: ref.replace(/@#?\d+$/, ""),
       colour,
       xs: column(steady, 0),
       ys: column(steady, 1),
@@ -200,16 +201,13 @@ function Concerns({ concerns }) {
 }
 
 function Failures({ spending }) {
-  const columns = [
-    { title: "Cause", value: (r) => r.cause },
-    { title: "Runs", value: (r) => r.runs },
-    { title: "Hours", value: (r) => r.hours || null, isHidden: true },
-    { title: "Cost", value: (r) => (r.hours ? duration(3600 * r.hours) : null), kind: "short" },
-    { title: "Such as", value: (r) => r.refs.join(", "), kind: "value" },
-  ];
+  const item = ({ cause, runs, hours, refs }) => html`<li>
+    <p><code>${cause}</code>: ${counted(runs, "run")}${hours > 0 && `, ${duration(3600 * hours)}`}</p>
+    <p class="faint small">${refs.length < runs && "Such as "}${refs.join(", ")}</p>
+  </li>`;
   return html`<${Card} title="Failures">
     <p><${Prose} text=${spending.failed} /></p>
-    <${Table} name="causes of failure" columns=${columns} rows=${spending.failures} />
+    <ul class="plain" aria-label="Causes of failure">${spending.failures.map(item)}</ul>
   <//>`;
 }
 
