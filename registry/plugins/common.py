@@ -80,8 +80,8 @@ def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
     if stale := left_behind(behavior, saves):
         files.problem(
             stale.paths[0],
-            "it is saved as the last model, but the log goes on far beyond it. The models may be of "
-            "another training, so they get no score or result from the log",
+            "it is saved as the last model, but the log goes on far beyond it. The models may "
+            "be of another training, so they get no score or result from the log",
         )
         for checkpoint in behavior.checkpoints:
             checkpoint.place_on_curve(None)

@@ -144,7 +144,10 @@ def _inputs(launch: Entry, manifest: str) -> list[Input]:
                 sketch=words(each.get("sketch")),
                 download=words(each.get("download")),
                 read_at=moment(each.get("read_at")),
-                may_be_parent=is_model and is_start and bool(each.get("before_first_save")),
+                may_be_parent=is_model
+                and is_start
+                and bool(each.get("before_first_save"))
+                and each.get("was_trained") is not False,
                 resumes=bool(each.get("with_optimizer")),
             )
         )

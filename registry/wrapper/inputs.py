@@ -1,5 +1,7 @@
 """Tells which of the files that a program read are models and data, and identifies them."""
 
+import base64
+import math
 import os
 import posixpath
 import queue
@@ -13,7 +15,7 @@ from typing import Any
 from registry.base import limits, locations
 from registry.base.opening import open_file, sha256_of
 from registry.errors import FormatError
-from registry.formats.models import read_model
+from registry.formats.models import read_model, samples
 from registry.plugins import layout, roles, shards
 from registry.plugins.run_manifest import NAME
 from registry.plugins.support import is_support
@@ -103,6 +105,28 @@ def download_name(path: str) -> str | None:
     return locations.leaf(path) if "/hub/checkpoints/" in path else None
 
 
+def was_trained(sampled: str | None, programs: list[Program]) -> bool | None:
+    """Return whether an optimizer was given a model's weights, or None if that was not seen.
+
+    A student that has its teacher's seed and shape is related to it, but began from other values.
+    """
+    model = samples.decode(base64.b64decode(sampled)) if sampled else None
+    if model is None:
+        return None
+    shapes, seen = set(), set()
+    for tensor, span in model.layout.spans():
+        own = model.readings[0][span][:4].tolist()
+        if tensor.is_matrix and len(set(own)) > 1:
+            shapes.add(tensor.shape)
+            for start in (each for p in programs for each in p.starts.get(tensor.shape, ())):
+                seen.add(tensor.shape)
+                # It may have been loaded in half precision.
+                if all(math.isclose(a, b, rel_tol=2**-8) for a, b in zip(own, start, strict=True)):
+                    return True
+    # With only a new head or an adapter in the optimizer, the model itself was not seen.
+    return False if 2 * len(seen) > len(shapes) else None
+
+
 class Identifier:
     """Hashes inputs and samples their weights, one at a time, in a thread of low priority."""
 
@@ -161,7 +185,8 @@ def _content(path: str, is_model: bool) -> dict[str, Any]:
                 if layout.names_model(name) or any("." in n or "weight" in n for n in names):
                     # The index of shards is the same for all models of one shape.
                     sha256 = None if model["parts"] else model["sha256"]
-                    return {"sha256": sha256, "weights": model["digest"], "sketch": model["sketch"]}
+                    found = {key: model[key] for key in ("sketch", "samples") if key in model}
+                    return {"sha256": sha256, "weights": model["digest"]} | found
                 return {"sha256": model["sha256"], "kind": "data"}
         stream.seek(0)
         return {"sha256": sha256_of(stream)}

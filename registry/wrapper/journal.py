@@ -33,6 +33,8 @@ class Program:
     writes: dict[str, tuple[float, float]] = field(default_factory=dict)
     #: Data sets from a hub, each with the time when it was loaded.
     datasets: dict[str, float] = field(default_factory=dict)
+    #: By shape, the first values that matrices had when they were about to be trained.
+    starts: dict[tuple[int, ...], set[tuple[float, ...]]] = field(default_factory=dict)
     python: str | None = None
     modules: set[str] = field(default_factory=set)
     search_path: dict[str, None] = field(default_factory=dict)
@@ -70,6 +72,9 @@ class Journal:
             program.writes[path] = program.writes.get(path, (at,))[0], at
         elif event == "dataset":
             program.datasets.setdefault(text, at)
+        elif event == "starts":
+            for shape, values in details[0]:
+                program.starts.setdefault(shape, set()).add(tuple(values))
         elif event == "modules":
             program.python = text
             program.modules.update(details[0])

@@ -233,14 +233,18 @@ class Recorder:
             return is_gone or path in output.files
 
         def describe(path: str, kind: str, read: FileRead | None) -> dict[str, Any]:
-            known = {"kind": kind, "path": path, "relative_path": locations.relative(path, folder)}
+            known: dict[str, Any] = {
+                "kind": kind,
+                "path": path,
+                "relative_path": locations.relative(path, folder),
+            }
             if read is None or os.path.isdir(path):
                 return known
-            return (
-                known
-                | {"size": read.size, "read_at": read.at}
-                | self._identifier.identify(path, read)
-            )
+            known |= {"size": read.size, "read_at": read.at} | self._identifier.identify(path, read)
+            if "samples" in known:
+                programs = list(output.programs.values())
+                known["was_trained"] = inputs.was_trained(known.pop("samples"), programs)
+            return known
 
         # What was read after the last write may have been for the command's next training.
         last_write = output.last_write if output.saves else math.inf

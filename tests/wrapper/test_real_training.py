@@ -93,3 +93,37 @@ def test_the_workers_of_torchrun_and_of_a_data_loader(lite, tmp_path):
         "teacher/model.safetensors",
     ]
     assert found.run.failure == "FloatingPointError: the loss is NaN"
+
+
+DISTIL = """
+import os, torch
+from torch import nn
+
+def train(name, start=None, teacher=None, head_only=False):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(32, 64), nn.Linear(64, 64), nn.Linear(64, 8))
+    if head_only:
+        model.load_state_dict(torch.load(start))
+        model[2].reset_parameters()
+    optimizer = torch.optim.Adam((model[2] if head_only else model).parameters())
+    if teacher:
+        torch.load(teacher)
+    if start and not head_only:
+        model.load_state_dict(torch.load(start))
+    for _ in range(10):
+        model(torch.randn(9, 32)).sum().backward()
+        optimizer.step()
+    os.makedirs(f"results/{name}/step-10")
+    torch.save(model.state_dict(), f"results/{name}/step-10/model.pt")
+
+BASE, TUNED = (f"results/{name}/step-10/model.pt" for name in ("base", "tuned"))
+"""
+
+
+def test_a_teacher_of_the_same_seed_is_not_the_parent(lite, tmp_path):
+    run(tmp_path, "-c", DISTIL + "train('base'); train('tuned', BASE)", wrap=False)
+    for call in ("'student', None, BASE", "'both', BASE, TUNED", "'probe', TUNED, None, True"):
+        run(tmp_path, "-c", f"{DISTIL}train({call})")
+    lite.ingest(tmp_path / "results")
+    found = [[e.parent_ref for e in lite.show(n).parents] for n in ("student", "both", "probe")]
+    assert found == [[], ["base"], ["tuned"]]

@@ -34,10 +34,16 @@ _IN_A_FOLDER = 32
 #: and only so many of one ending in all.
 _OF_AN_ENDING = 500
 
+#: A loop may load weights at every step, as into a target network. So many loads are looked at.
+_MOST_LOADS = 8
+
 _noted: set[str] = set()
 _reads: dict[object, int] = {}
 _writes: dict[object, tuple[int, float]] = {}
 _modules_noted = 0
+#: Weak references to the matrices that an optimizer was given.
+_trained: list[Any] = []
+_loads = 0
 
 
 def _note(event: str, text: str, *details: object) -> None:
@@ -147,6 +153,36 @@ def _watch_dataset(result: object, /, path: str, *arguments: object, **options: 
         _note("dataset", path)
 
 
+def _note_starts(matrices: list[Any]) -> None:
+    """Note the shape and the first values of matrices that are about to be trained."""
+    _note("starts", "", [(tuple(m.shape), m.detach().flatten()[:4].tolist()) for m in matrices])
+
+
+def _watch_optimizer(
+    result: None, optimizer: Any, /, *arguments: object, **options: object
+) -> None:
+    """Note a new group's matrices. Reading a sharded or a lazy one could make other ranks wait."""
+    import weakref
+
+    torch = sys.modules["torch"]
+    matrices = [
+        each
+        for each in optimizer.param_groups[-1]["params"]
+        if type(each) is torch.nn.Parameter and each.device.type in ("cpu", "cuda", "mps")
+        if each.requires_grad and each.dim() > 1
+    ]
+    _note_starts(matrices)
+    _trained.extend(map(weakref.ref, matrices))
+
+
+def _watch_load(result: object, /, *arguments: object, **options: object) -> None:
+    """Note the trained matrices again, since a script may make its optimizer before it loads."""
+    global _loads
+    if _trained and _loads < _MOST_LOADS:
+        _loads += 1
+        _note_starts([each for each in (alive() for alive in _trained) if each is not None])
+
+
 #: By module: a function or class in it, and what to call with its result and its arguments.
 _WATCHED: dict[str, list[tuple[str, Callable[..., None]]]] = {
     "safetensors": [
@@ -154,6 +190,8 @@ _WATCHED: dict[str, list[tuple[str, Callable[..., None]]]] = {
         ("serialize_file", _file_at(1, "filename", True)),
     ],
     "torch.serialization": [("save", _file_at(1, "f", True))],
+    "torch.optim.optimizer": [("Optimizer.add_param_group", _watch_optimizer)],
+    "torch.nn.modules.module": [("Module.load_state_dict", _watch_load)],
     "torch.jit._serialization": [("load", _file_at(0, "f"))],
     # With a warm cache, `datasets` never opens the files that it was given.
     "datasets.data_files": [("resolve_pattern", _watch_data_files)],
