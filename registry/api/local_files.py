@@ -16,7 +16,7 @@ from registry.errors import FormatError, SourceError
 from registry.formats.models import read_model
 from registry.formats.tables import read_csv, read_json_lines
 from registry.formats.text import decode, excerpt
-from registry.ingest.reading.result_files import is_on_disk
+from registry.ingest.reading.result_files import check_on_disk
 from registry.ingest.storing.merge.metadata import flatten
 from registry.ingestors import catalog
 from registry.plugins import lm_eval
@@ -108,7 +108,8 @@ def _harness_scores(data: bytes, location: str, default: bool | None) -> list[Sc
         raise FormatError(verdict)
     results, name = lm_eval.Results.from_json(verdict), locations.leaf(location)
     near = [locations.stored(locations.resolved(at)) for at in (locations.on_disk(location), name)]
-    results.is_exact |= any(is_on_disk(results.model, file) for file in near)
+    for file in near:
+        check_on_disk(results, file)
     return [
         Score(
             benchmark=each.benchmark,

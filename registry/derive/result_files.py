@@ -65,7 +65,8 @@ def find_model(facts: Facts, named: NamedModel, known: str | None = None) -> Che
     if not held:
         return UNMATCHED
     fitting = [each for each in held if not _is_too_new(each, named) and _has_size(each, named)]
-    fitting = [each for each in fitting if known and each[1].content == known] or fitting
+    possible = [each for each in fitting if not (named.is_overwritten and each[1].on_disk)]
+    fitting = [each for each in fitting if known and each[1].content == known] or possible
     at = named.evaluated_at
     # An ingest saw these still there after the evaluation, so it cannot be of their successors.
     overwritten = [each for each in fitting if each[0].run.presence == "superseded"]
@@ -153,7 +154,7 @@ def _has_size(saved: Saved, named: NamedModel) -> bool:
 
 def as_row(location: str, host: str, results: "Results") -> ResultFileRow:
     """Make the row of a file of results."""
-    stated = replace(results, is_exact=False).as_json()
+    stated = replace(results, is_exact=False, is_overwritten=False).as_json()
     digest = xxhash.xxh3_128_hexdigest(stated.encode())
     return ResultFileRow(
         result_file=xxhash.xxh3_128_hexdigest(ascii((location, host, digest)).encode()),

@@ -49,6 +49,10 @@ class Results:
     measurements: list[Measurement]
     #: The benchmarks whose value is NaN or infinite.
     left_out: list[str]
+    #: When the evaluation ended, and so the file was written.
+    ended_at: float | None = None
+    #: The weights at the model's path were seen to have changed since.
+    is_overwritten: bool = False
 
     def named_model(self, near: list[str], host: str) -> NamedModel:
         """Return the model, to be looked for from the files at `near`."""
@@ -59,6 +63,7 @@ class Results:
             is_exact=self.is_exact,
             evaluated_at=self.evaluated_at,
             parameters=self.parameters,
+            is_overwritten=self.is_overwritten,
         )
 
     def as_json(self) -> str:
@@ -120,10 +125,12 @@ def parse_results(document: Any) -> Results | None:
     measurements = [each for each in stated if math.isfinite(each.value)]
     if not measurements:
         raise FormatError("it has no result that is a finite number")
+    began, took = moment(document.get("date")), real(document.get("total_evaluation_time_seconds"))
     return Results(
         model=masked(model),
         is_exact=is_from_hub,
-        evaluated_at=moment(document.get("date")),
+        evaluated_at=began,
+        ended_at=began + took if began and took and math.isfinite(took) else None,
         parameters=whole(config.get("model_num_parameters")) if key == "pretrained" else None,
         measurements=measurements,
         left_out=[each.benchmark for each in stated if not math.isfinite(each.value)],

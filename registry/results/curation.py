@@ -79,6 +79,8 @@ class NamedModel(Result):
     #: Seconds since 1970. Weights that were saved later are not the model.
     evaluated_at: float | None = None
     parameters: int | None = None
+    #: The files that are at the path now were written after the evaluation.
+    is_overwritten: bool = False
 
 
 class Score(Result):

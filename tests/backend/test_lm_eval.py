@@ -1,6 +1,7 @@
 """Results of lm-evaluation-harness. data/lm_eval has a file of 0.4.13, less its task configs."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -169,6 +170,19 @@ def test_weights_that_were_trained_after_the_evaluation_do_not_get_it(lite, root
     unread = lite.ingest(root).unread
     assert list(board(lite)) == ["base@10", "base@20"][:expected]
     assert [each.kind for each in unread] == ["outdated lm-eval result"] * (2 - expected)
+
+
+@pytest.mark.parametrize(
+    ("written", "saved", "expected"), [(1, -100, 1), (1, 100, 0), (5000, 5001, 1)]
+)
+def test_weights_without_times_that_were_overwritten_since(lite, root, written, saved, expected):
+    """The last case is a copy of the tree, whose modification times say nothing."""
+    models.safetensors(model := root / "soup/model.safetensors", body=models.weights(2))
+    os.utime(model, (DATE + saved,) * 2)
+    os.utime(evaluate(root / "evals/results_1.json", "results/soup"), (DATE + written,) * 2)
+    unread = lite.ingest(root).unread
+    assert len(board(lite)) == expected
+    assert [each.kind for each in unread] == ["outdated lm-eval result"] * (1 - expected)
 
 
 def test_a_model_of_another_size_and_a_cut_off_file(lite, root):

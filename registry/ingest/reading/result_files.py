@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from registry.base import locations
 from registry.base.wording import list_some
 from registry.ingest.messages import Failure
 from registry.ingest.reading.discover import Survey
-from registry.plugins import lm_eval
+from registry.plugins import lm_eval, roles
 from registry.plugins.folder import Entry
 from registry.plugins.lm_eval import Results
+
+#: The harness writes its file within this time of the end that it states.
+_SAVING_SECONDS = 60
 
 
 def find_results(survey: Survey) -> dict[str, Results]:
@@ -21,7 +26,7 @@ def find_results(survey: Survey) -> dict[str, Results]:
         verdict = survey.probes.peek(location, entry, lm_eval.probe_results)
         if verdict and verdict.startswith("{"):
             found[location] = results = Results.from_json(verdict)
-            results.is_exact |= is_on_disk(results.model, location)
+            check_on_disk(results, location)
             if results.left_out:
                 names = list_some(results.left_out)
                 survey.fail(Failure(location, f"no finite number, and so no result, for {names}"))
@@ -32,12 +37,25 @@ def find_results(survey: Survey) -> dict[str, Results]:
     return found
 
 
-def is_on_disk(model: str | None, file: str) -> bool:
-    """Return whether a model's path leads anywhere as it is written, from a folder above a file."""
-    if model is None or locations.is_url(file):
-        return False
+def check_on_disk(results: Results, file: str) -> None:
+    """Note whether a model's path leads anywhere from above its results, and to newer weights.
+
+    A copy resets modification times, so they count only if the results' own is still as it says.
+    """
+    if results.model is None or locations.is_url(file):
+        return
     above = map(locations.on_disk, locations.upwards(locations.parent(file)))
-    return any(os.path.exists(os.path.join(folder, model)) for folder in above)
+    model = next(filter(os.path.exists, (os.path.join(at, results.model) for at in above)), None)
+    if model is None:
+        return
+    results.is_exact = True
+    with suppress(OSError):
+        written_at = os.path.getmtime(locations.on_disk(file))
+        if abs(written_at - (results.ended_at or 0)) < _SAVING_SECONDS:
+            files = list(Path(model).iterdir()) if os.path.isdir(model) else [Path(model)]
+            loaded = (f for f in files if f.suffix in (".safetensors", ".bin") or f == Path(model))
+            weights = (f for f in loaded if roles.looks_like_model(str(f)))
+            results.is_overwritten = any(f.stat().st_mtime > written_at for f in weights)
 
 
 def _json_files(survey: Survey) -> Iterator[tuple[str, Entry, int]]:
