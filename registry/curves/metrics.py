@@ -118,6 +118,11 @@ def is_counter(name: str) -> bool:
     return bool(_CLOCK.fullmatch(metric_key(name)))
 
 
+def is_runtime(name: str) -> bool:
+    """Return whether a metric is the seconds that a launch has trained for."""
+    return name.endswith("train_runtime")
+
+
 def direction_of(name: str) -> Direction | None:
     """Return which way a metric is better, or None if its name does not tell."""
     measure = _meaning(name).measure

@@ -252,3 +252,11 @@ def test_a_checkpoint_of_fsdp_is_opened(lite, run):
     assert (sharded.weights_digest, sharded.is_complete) == (whole.weights_digest, True)
     assert sharded.weights_digest is not None
     assert not problems(lite)
+
+
+def test_a_logged_runtime_is_the_least_that_training_took(lite, tmp_path):
+    history = [{"step": 5, "loss": 1.0}, {"step": 10, "train_runtime": 5400.0, "total_flos": 1}]
+    write(tmp_path / "trainer_state.json", {"global_step": 10, "log_history": history})
+    lite.ingest(tmp_path)
+    [run] = lite.runs()
+    assert (run.active_hours, run.is_partly_timed) == (1.5, True)

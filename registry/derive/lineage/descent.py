@@ -55,8 +55,12 @@ def _set_timing(
     series: dict[int, list[SeriesRow]] = defaultdict(list)
     for each in rows.load_by(connection, SeriesRow, "run_id", relaunched):
         series[each.run_id].append(each)
+    behaviors = rows.load_by(connection, BehaviorRow, "run_id", {run_id for run_id, _ in found})
+    has_hours = {(each.run_id, each.behavior) for each in behaviors if each.active_hours}
     for node, row in found.items():
         row.is_partly_timed = is_partly_timed(launches[node], series[row.run_id], parents[node])
+        # A runtime that was only logged leaves out the launches before a resume, which don't show.
+        row.is_partly_timed |= node in has_hours and not any(s.ended_at for s in launches[node])
 
 
 def _with_descendants(connection: sa.Connection, run_ids: list[int]) -> set[int]:

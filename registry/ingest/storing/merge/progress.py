@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from registry.base.masking import masked
-from registry.curves.metrics import is_counter
+from registry.curves.metrics import is_counter, is_runtime
 from registry.plugins.records import Run
 from registry.store import values
 from registry.store.run_rows import RunRows
@@ -41,6 +41,10 @@ def sum_up_extent(rows: RunRows) -> None:
     for row in rows[BehaviorRow]:
         own = [launch for launch in launches if launch.behavior == row.behavior]
         _sum_up_behavior(row, own, [c for c in rows[CheckpointRow] if c.behavior == row.behavior])
+        if row.active_hours is None:
+            ids = {launch.launch_id for launch in own}
+            logged = (s for s in rows[SeriesRow] if s.launch_id in ids and is_runtime(s.name))
+            row.active_hours = sum(max(s.last_value or 0, 0) for s in logged) / 3600 or None
     times = [time for s in launches for time in (s.started_at, s.ended_at) if time]
     times += [c.created_at for c in rows[CheckpointRow] if c.created_at and not c.is_stray]
     run.started_at, run.ended_at = min(times, default=None), max(times, default=None)
