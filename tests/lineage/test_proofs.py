@@ -180,12 +180,16 @@ def test_mixes_among_many_checkpoints(lite, family):
     pair = family.save("pair", mix((0.5, a), (0.5, b)))
     family.save("triple", mix((1 / 3, a), (1 / 3, b), (1 / 3, c)))
     family.save("nested", mix((0.5, pair), (0.5, runs[3][2])))
+    left = family.save("left", mix((0.3, runs[3][5]), (0.7, runs[4][0])))
+    right = family.save("right", mix((0.6, runs[3][5]), (0.4, runs[5][0])))
+    family.save("both", mix((0.25, left), (0.75, right)))
     family.save("rounded", mix((0.6, runs[5][3]), (0.4, c)), "BF16")
     lite.ingest(family.root)
     assert parents(lite, "swa") == {f"run4@{step}": 0.25 for step in (20, 40, 60, 80)}
     assert parents(lite, "sum") == {"base@10": -0.5, "run0@80": 0.8, "run1@80": 0.7}
     assert parents(lite, "triple") == {f"run{number}@80": 0.333333 for number in range(3)}
     assert parents(lite, "nested") == {"pair": 0.5, "run3@30": 0.5}
+    assert parents(lite, "both") == {"left": 0.25, "right": 0.75}
     assert parents(lite, "rounded") == {"run5@40": 0.6, "run2@80": 0.4}
     mains = {e.child_run: (e.parent_run, e.parent_step) for e in lite.lineage("sum") if e.is_main}
     assert mains == {"sum": ("run0", 80)}

@@ -7,6 +7,7 @@ could be. A checkpoint that was trained cannot, and neither can one that is expl
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from math import inf
 
 import numpy as np
@@ -25,6 +26,8 @@ from registry.store.tables import CheckpointRow, ReferenceRow
 StatedParents = Callable[[StoredBehavior], Iterable[StoredBehavior]]
 #: How often the search for a mix is repeated without the members that might be its children.
 _RETRIES = 4
+#: Of the mixes that may be part of a larger one, so many are tried in pairs.
+_MOST_PAIRED = 6
 
 
 @dataclass
@@ -227,7 +230,7 @@ class _FamilyProofs:
         return [member for member, proof in self._proofs.items() if proof.is_mix]
 
     def _through_smaller_mixes(self, child: Member) -> _Proof:
-        """Shorten a mix by another mix of some of its parents, as in a soup of soups.
+        """Shorten a mix by one or two mixes of some of its parents, as in a soup of soups.
 
         A plain average stays as it is: the average of fewer of its parents is only a sibling.
         """
@@ -235,11 +238,14 @@ class _FamilyProofs:
         if len({source.weight for source in proof.sources}) == 1:
             return proof
         parents = {source.members[0] for source in proof.sources}
-        found = []
-        for other in self._mixes():
-            inner = {source.members[0] for source in self._proofs[other].sources}
-            if inner < parents and not other.is_gguf:
-                found.append(as_mixture(child, [*(parents - inner), other]))
+        inner = {m: {each.members[0] for each in self._proofs[m].sources} for m in self._mixes()}
+        smaller = [other for other in inner if inner[other] < parents and not other.is_gguf]
+        # Two mixes that share a parent can only take its place together.
+        choices = [*combinations(smaller, 1), *combinations(smaller[:_MOST_PAIRED], 2)]
+        found = [
+            as_mixture(child, [*parents.difference(*(inner[m] for m in mixes)), *mixes])
+            for mixes in choices
+        ]
         shorter = sorted(filter(None, found), key=lambda mixture: len(mixture.parents))
         return (self._as_proof(child, shorter[0], set()) if shorter else None) or proof
 
