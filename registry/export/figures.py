@@ -29,6 +29,7 @@ _MARK_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _MOST_GROUPS, _MOST_RANKINGS = 14, 6
+_LINE_INCHES = 0.18
 #: A legend goes beside its panel, where it covers no data.
 _BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 _STYLE: Any = {
@@ -67,11 +68,17 @@ def of_groups(groups: Sequence[Group]) -> Figure:
             f"A figure shows 1 to {_MOST_RANKINGS} rankings, and these runs make {len(rankings)}."
         )
     columns = len(rankings[0][0].summaries)
-    figure = Figure(figsize=(2.5 + 3.5 * columns, 3 * len(rankings)), layout="constrained")
+    labelled = [
+        [textwrap.fill(printable(label), 40) for label in group_labels(ranking[:_MOST_GROUPS])]
+        for ranking in rankings
+    ]
+    # Each group's row must have room for the longest label.
+    lines = max(len(labels) * (label.count("\n") + 1) for labels in labelled for label in labels)
+    height = max(3, 1 + _LINE_INCHES * lines)
+    figure = Figure(figsize=(2.5 + 3.5 * columns, height * len(rankings)), layout="constrained")
     rows = figure.subplots(len(rankings), columns, squeeze=False)
-    for ranking, panels in zip(rankings, rows, strict=True):
+    for ranking, labels, panels in zip(rankings, labelled, rows, strict=True):
         shown = ranking[:_MOST_GROUPS]
-        labels = [textwrap.fill(printable(label), 40) for label in group_labels(shown)]
         has_legend = has_labels = False
         for at, axes in enumerate(panels):
             summaries = [group.summaries[at] for group in shown]

@@ -3,11 +3,13 @@
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 
 import pytest
 from markdown_it import MarkdownIt
 
 from registry import ExportError, InvalidInputError, NotFoundError
+from registry.export import figures
 from tests import command
 from tests.conftest import lacks
 from tests.ingestors.folders import save, write
@@ -148,6 +150,18 @@ def test_figures_have_seed_bands_and_overwrite_only_figures(lite, study, tmp_pat
         lite.plot(groups, study / "results.png")
     with pytest.raises(InvalidInputError, match=r"x\.png"):
         lite.plot(groups, tmp_path / "x.jpg")
+
+
+def test_long_labels_of_a_figure_do_not_overlap(lite, tmp_path):
+    for n in range(8):
+        settings = {f"a_rather_long_name_{key}": n for key in "abcd"}
+        train(tmp_path, f"r{n}", settings, [1, 2, 3 + n], [1, 2, 3])
+    lite.ingest(tmp_path)
+    figure = figures.of_groups(lite.compare(metric="max(val_acc)"))
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert len(boxes) == 8
+    assert not any(a.overlaps(b) for a, b in pairwise(boxes))
 
 
 def test_a_further_metric_that_disagrees_is_named(lite, tmp_path):
