@@ -12,7 +12,15 @@ import sqlalchemy as sa
 
 from registry.analysis.trainings import Training, check_curve, load_training
 from registry.base.comparable import Scale, objective_of, reason_for_doubt
-from registry.curves.metrics import PICK_BEST, Direction, direction_of, is_loss, names_its_data
+from registry.curves.metrics import (
+    PICK_BEST,
+    Direction,
+    direction_of,
+    is_loss,
+    is_task_metric,
+    metric_key,
+    names_its_data,
+)
 from registry.errors import InvalidInputError
 from registry.query import benchmarks, selection
 from registry.query.fields import AGGREGATE, BUILT_IN
@@ -181,7 +189,25 @@ def doubt_about(
     name = scale.metric or ""
     if is_benchmark and names_its_data(name):
         return None
+    if _may_mix_percent_and_fractions(name, behaviors):
+        return "Some seem to give it in percent, and others as a fraction."
     return reason_for_doubt(scale, behaviors, is_loss=is_loss(name))
+
+
+def _may_mix_percent_and_fractions(metric: str, behaviors: Sequence[StoredBehavior]) -> bool:
+    """Return whether a metric such as accuracy exceeds 1 in the runs of only some scripts.
+
+    Runs with the same setting keys are of one script, so a low one among them has only failed.
+    """
+    if not is_task_metric(metric) or direction_of(metric) != "max":
+        return False
+    scripts: dict[bool, set[frozenset[str]]] = {False: set(), True: set()}
+    for each in behaviors:
+        logged = (s.highest for s in each.series if metric_key(s.name) == metric_key(metric))
+        if top := max(filter(None, logged), default=None):
+            scripts[top > 1].add(frozenset(each.settings))
+    fractions, percents = scripts[False], scripts[True]
+    return bool(percents and (fractions - percents or frozenset() in fractions))
 
 
 def _whole(training: Training, scale: Scale, value: float | None, step: int | None) -> Training:

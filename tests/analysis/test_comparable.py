@@ -63,6 +63,15 @@ def test_losses_on_unknown_data_have_no_leader(lite, tmp_path):
     assert (lite.effects()[0].settings, len(lite.effects().warnings)) == (("lr",), 1)
 
 
+@pytest.mark.parametrize(("key", "has_leader"), [("lr", True), ("rate", False)])
+def test_percent_does_not_lead_over_another_scripts_fractions(lite, tmp_path, key, has_leader):
+    train(tmp_path, "percent", {"dataset": "cifar", "lr": 0.1}, val_acc=67)
+    train(tmp_path, "low", {"dataset": "cifar", key: 0.2}, val_acc=0.83)
+    lite.ingest(tmp_path)
+    assert bool(lite.report().rankings[0].leader) == has_leader
+    assert ("percent" in (lite.compare()[0].caveat or "")) != has_leader
+
+
 def test_a_benchmark_goes_first_and_disagreements_are_told(lite, tmp_path):
     train(tmp_path, "a", {"dataset": "d", "label_smoothing": 0.1}, val_acc=0.9, val_loss=0.8)
     train(tmp_path, "b", {"dataset": "d"}, val_acc=0.8, val_loss=0.4)
