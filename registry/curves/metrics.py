@@ -74,6 +74,7 @@ _ANY_PHRASE = re.compile("|".join(_PHRASES))
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2}|[A-Z]\d)(?=[A-Z])")
 _SPREAD = re.compile(r"std(ev|err)?|var(iance)?|sem|ci")
 _EXTREMES = frozenset(("best", "max", "min"))
+_LIST_INDEX = re.compile(r"\[\d+\]$")
 _JOINED_SPLIT = re.compile(r"(val(id)?|eval|test|train)(?=loss|acc)")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test)(?![a-z])")
 _CLOCK = re.compile(r"(train_|trainer_)?(epoch|global_step|iter(ation)?)")
@@ -223,6 +224,7 @@ def _measure_named(word: str) -> _Measure | None:
 @lru_cache(maxsize=65536)
 def _meaning(name: str) -> _Meaning:
     """Split a metric's name into words, and find its measure and its split among them."""
+    name, is_entry = _LIST_INDEX.subn("", name)  # `acc[1]` is not the top-1 accuracy
     text = _JOINED_SPLIT.sub(r"\1_", metric_key(_CAMEL_CASE.sub("_", name)))
     if _ANY_PHRASE.search(text):
         for phrase, word in _PHRASES.items():
@@ -246,4 +248,4 @@ def _meaning(name: str) -> _Meaning:
     others = others[:-1] if is_numbered else others
     is_plain = all(word == "top1" or named.get(word) is measure for word in others)
     split = next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
-    return _Meaning(words, measure, split, is_plain, is_numbered)
+    return _Meaning(words, measure, split, is_plain, is_numbered or bool(is_entry))

@@ -1,5 +1,6 @@
 """Curves, settings, results and endings from the logs that a loop only prints."""
 
+import gzip
 import json
 import random
 import shutil
@@ -798,3 +799,35 @@ def test_models_that_a_later_trial_left_get_nothing_from_the_log(epoch, score, l
     assert len(lite.ingest(tmp_path).problems) == (score is None)
     assert scores(lite) == {"last.pt": score}
     assert len(lite.benchmarks()) == (score is not None)
+
+
+def test_a_line_that_recalls_the_best_epoch_is_no_point_of_the_curve(lite, tmp_path):
+    text = "".join(f"{epochs(n)}Best so far: epoch 1, val_acc 0.5\n" for n in (1, 2, 3))
+    assert ingest(lite, tmp_path, text)["val_acc"] == [(n, n / 16) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    "line", ["[{name}] val acc: {value}", "Epoch {n} | {name} | val acc: {value}"]
+)
+def test_two_evaluations_under_one_name_are_two_curves(line, lite, tmp_path):
+    text = ""
+    for n in (1, 2, 3):
+        text += f"Epoch {n} train loss 0.{n}\n"
+        for name, value in (("cifar", f"0.8{n}"), ("svhn", f"0.2{n}")):
+            text += line.format(n=n, name=name, value=value) + "\n"
+    save(tmp_path / "model.pt", 1, epoch=3)
+    found = ingest(lite, tmp_path, text + "Test acc: 0.8\nTest acc: 0.2\n")
+    assert found["val_acc[0]"] == [(1, 0.81), (2, 0.82), (3, 0.83)]
+    assert found["val_acc[1]"] == [(1, 0.21), (2, 0.22), (3, 0.23)]
+    assert (scores(lite), list(lite.benchmarks())) == ({"model.pt": None}, [])
+
+
+def test_logs_of_two_jobs_at_once_and_compressed_ones_are_named(lite, tmp_path):
+    write(tmp_path / "a/train.log", epochs(1, 2, 3, 4, 1, 5, 2, 6, 3, 7, 4, 8, 5))
+    write(tmp_path / "b/train.log.gz", gzip.compress(epochs(1, 2, 3).encode()))
+    write(tmp_path / "resumed/train.log", epochs(1, 2, 3, 2, 3, 4, 3, 4, 5, 4, 5, 6))
+    lite.ingest(tmp_path)
+    assert [run.name for run in lite.runs()] == ["resumed"]
+    unread = rows(lite, "SELECT location FROM unread_files ORDER BY 1")
+    assert unread == [(str(tmp_path / "a/train.log"),), (str(tmp_path / "b/train.log.gz"),)]
+    assert "looks like a log" in lite.explain(tmp_path / "b/train.log.gz")[0].detail

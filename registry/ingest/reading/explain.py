@@ -41,7 +41,8 @@ def explain(path: str) -> list[Explanation]:
         return rows
     own = [row for row in rows if row.location == asked]
     runs = [row for row in rows if row.role == "run" and row.location != asked]
-    return runs + own if own else [Explanation(asked, None, None, NOT_READ, _why_not(asked, None))]
+    why_not = _why_not(asked, unread.kind_of(asked))
+    return runs + own if own else [Explanation(asked, None, None, NOT_READ, why_not)]
 
 
 def _of_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:

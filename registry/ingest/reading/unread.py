@@ -20,6 +20,9 @@ _TRACKERS = frozenset((".aim", ".neptune", ".cometml-runs", ".guild", "swanlog")
 _LOG_WORD = re.compile(r"metric|history|progress|scalar|loss|monitor|results|(?<![a-z])logs?\b")
 #: Logs of MMCV, Spinning Up, and Keras's `History`.
 _OTHER_LOGS = (".log.json", "progress.txt", "history.json", "history.pkl", "history.npy")
+_PACKED_LOG = re.compile(
+    r"(.*train.*\.log|slurm.*\.out|(metrics|history|loss)[^.]*\.\w+)\.(gz|bz2|xz|zst)"
+)
 _ENDINGS = (*roles.MODEL_ENDINGS, *TABLE_ENDINGS, *_OTHER_LOGS)
 _MOST_TEXTS = 64
 
@@ -28,7 +31,7 @@ def kind_of(path: str) -> str | None:
     """Return whether a file's name suggests a model or a log, or None for neither."""
     folder, _, name = path.lower().rpartition("/")
     if not name.endswith(_ENDINGS):
-        return LOG if is_event_file(name) else None
+        return LOG if is_event_file(name) or _PACKED_LOG.fullmatch(name) else None
     if layout.is_companion(name) or layout.is_in_data(folder) or roles.is_reference_adapter(path):
         return None
     if name.endswith(_OTHER_LOGS):

@@ -46,6 +46,8 @@ _NO_METRIC = re.compile(
 )
 #: A line that only mentions an epoch or a step.
 _MENTION = re.compile(r"(?i)load|sav(e|ing)|best|resum|restor|checkpoint|stop|warm|improv|reduc")
+#: A line that opens so looks back. One such as `New best! Epoch 3 ...` is of the current epoch.
+_RECALLED = re.compile(r"(?i)(?<!new )\bbest\b[^|\]!*]*$")
 _OUT_OF = re.compile(r"[KkM]? *(/|of|out of) *")
 _NEXT_IN_LIST = re.compile(rf"\)?,? *(?:{_WRAPPER})?")
 _PERCENT_OF_COUNT = re.compile(r" */ *\d+ *\( *(\d+(?:\.\d+)?)%")
@@ -177,6 +179,7 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
     if values is None:
         values = _labelled_numbers(found, line)
     _add_metrics(found, line, [value for value in values if _is_metric(value, line)])
+    _recall_best(found, line)
     found.is_heading = bool(found.epoch or found.step) or len(line.split()) < 10
     found.is_heading |= is_evaluation(found.split or "") and bool(_ANNOUNCEMENT.search(line))
     if not found.metrics and (found.is_running or _MENTION.search(line)):
@@ -191,6 +194,18 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
     has_counter = found.epoch or found.step or found.has_fraction
     found.shows_progress = bool(has_counter or any(map(direction_of, found.metrics)))
     return found
+
+
+def _recall_best(found: Template, line: str) -> None:
+    """Keep a line such as `Best so far: epoch 3, val acc 0.9` off the curves and the counters."""
+    counts = [counter.at.start for counter in (found.epoch, found.step) if counter]
+    first = min([*counts, *(at.start for at in found.metrics.values())], default=0)
+    if counts and _RECALLED.search(line, 0, first):
+        found.epoch = found.step = None
+        found.metrics = {
+            name if re.search("(?i)best|test", name) else f"best_{name}": at
+            for name, at in found.metrics.items()
+        }
 
 
 def _fixed_template(line: str) -> Template | None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import asdict
+from itertools import compress
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 import numpy as np
@@ -13,11 +14,12 @@ from registry.base import limits
 from registry.base.masking import masked
 from registry.base.points import Points
 from registry.curves.metrics import direction_of, is_evaluation, is_running_best
+from registry.errors import FormatError
 from registry.formats.text import text_blocks
 from registry.plugins.failures import printed_failure
 from registry.plugins.logs import LogChunk, check_curve_count
 from registry.plugins.printed import Facts, fractions
-from registry.plugins.printed.scanner import UNKNOWN, Position, Scanner, SeriesKey
+from registry.plugins.printed.scanner import UNKNOWN, Position, Scanner, Series, SeriesKey
 from registry.plugins.printed.settings import printed_settings
 
 #: A shorter log is read whole each time.
@@ -66,6 +68,8 @@ def read_chunk(
             return None
     else:
         has_fractions = fractions.add_steps(scanner)
+        _check_one_training(scanner)
+        _separate_evaluations(scanner)
         names = curve_names(scanner)
         axis = _find_axis(scanner, names)
     curves = _curves(scanner, axis, names)
@@ -89,6 +93,40 @@ def read_chunk(
         is_mid_epoch=_is_mid_epoch(scanner, bool(before and before["is_mid_epoch"])),
     )
     return LogChunk(by_fold or curves, dict(facts), restarts=() if by_fold else scanner.openings)
+
+
+def _check_one_training(scanner: Scanner) -> None:
+    """Raise `FormatError` if the epoch of the commonest lines keeps leaping back and forth.
+
+    A resume goes back too, but then passes through each epoch again.
+    """
+    counted = (series.rows for key, series in scanner.series.items() if key.counter)
+    own = max(counted, key=len, default=None)
+    if own is None or scanner.position.epoch_name != "epoch":
+        return
+    epochs = _column(scanner.rows.epoch)[_column(own)]
+    before, after, reached = epochs[:-1], epochs[1:], np.maximum.accumulate(epochs)[:-1]
+    gap = np.diff(np.unique(epochs)).max(initial=1)
+    backs = (epochs[0] < after) & (after < before)
+    leaps = (before + gap < reached) & (reached <= after)
+    if min(backs.sum(), leaps.sum()) >= 3:
+        raise FormatError("its epochs go back and forth, as when several jobs write to one log")
+
+
+def _separate_evaluations(scanner: Scanner) -> None:
+    """Make `val_acc[0]` and `val_acc[1]` if each epoch has two in a row, as of two data sets."""
+    epochs, steps = _column(scanner.rows.epoch), _column(scanner.rows.step)
+    for key in [key for key in scanner.series if is_evaluation(key.name) and key.counter != "step"]:
+        rows, values, example = scanner.series[key]
+        at = _column(rows)
+        moves = np.flatnonzero(np.diff(epochs[at]) | np.diff(steps[at])) + 1
+        count = int(moves[0]) if len(moves) else 0
+        is_regular = 1 < count <= 4 and moves.tolist() == list(range(count, len(rows), count))
+        if is_regular and rows[count - 1] - rows[0] < count and len(set(values[:count])) > 1:
+            del scanner.series[key]
+            for n in range(count):
+                part = Series(rows[n::count], values[n::count], example)
+                scanner.series[key._replace(name=f"{key.name}[{n}]")] = part
 
 
 def _examples(scanner: Scanner, names: dict[SeriesKey, str]) -> dict[str, str]:
@@ -254,6 +292,8 @@ def _final_results(
         for key, series in scanner.series.items()
         if key not in names and is_closing(series.rows[-1])
         if is_evaluation(key.name) and direction_of(key.name) and not is_running_best(key.name)
+        # Of two different values under one name, neither is known to be the result.
+        if len(set(compress(series.values, map(is_closing, series.rows)))) == 1
         if math.isfinite(series.values[-1]) and not (has_folds and len(series.values) > 1)
     }
 
