@@ -115,7 +115,9 @@ def _note_new_trainings(files: RunFiles, launches: list[LoggedLaunch]) -> None:
         if min(launch.epoch_ends, default=0) <= max(before.epoch_ends, default=0)
     ]
     for launch in afresh:
-        launch.start_step = 0
+        earlier = (each for old in launches[: launches.index(launch)] for each in old.steps.items())
+        if any(name not in launch.steps or at[0] < launch.steps[name][0] for name, at in earlier):
+            launch.start_step = 0
     if afresh and (path := afresh[-1].key.rsplit(" ", 2)[0]) in files:
         files.problem(
             path,
