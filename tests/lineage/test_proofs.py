@@ -390,3 +390,27 @@ def test_an_upgraded_database_gets_the_edges_without_hashing_again(lite, family,
     monkeypatch.setattr(reader, "measure", lambda *arguments: pytest.fail("it was hashed again"))
     lite.ingest(family.root, jobs=1)
     assert {child: parents(lite, child) for child in SHIPPED} == SHIPPED
+
+
+def test_an_adapter_of_a_plain_sequential_is_folded(lite, family):
+    base = {f"{n}.weight": family.noise((64, 64), 0.1) for n in (0, 2, 4)}
+    a, b = family.noise((4, 64), 0.05), family.noise((64, 4), 0.05)
+    factors = {"base_model.model.2.lora_A.weight": a, "base_model.model.2.lora_B.weight": b}
+    write_weights(family.root / "lora/adapter_model.safetensors", factors)
+    (family.root / "lora/adapter_config.json").write_text('{"peft_type": "LORA"}')
+    family.save("base", base)
+    family.save("merged", base | {"2.weight": base["2.weight"] + b @ a})
+    lite.ingest(family.root)
+    assert parents(lite, "merged") == {"base": "merged", "lora": "merged"}
+
+
+def test_the_parent_is_suggested_though_a_new_task_began_at_its_first_loss(lite, family):
+    *_, base = family.train("base", family.start(), saves=3)
+    family.train("tuned", base, saves=3, size=2e-4)
+    for path in family.root.glob("*/*/trainer_state.json"):
+        state = json.loads(path.read_text())
+        for entry in state["log_history"]:
+            entry["loss"] = 20 / entry["step"]
+        path.write_text(json.dumps(state))
+    lite.ingest(family.root)
+    assert [each.parent_ref for each in lite.suggested_parents("tuned")] == ["base@30"]

@@ -75,7 +75,7 @@ def suggest_parents(child: StoredBehavior) -> list[Candidate]:
         if candidate.behavior.run_id not in denied
         and not _is_converted(candidate.behavior)
         and _could_have_come_first(candidate, child)
-        and not _is_sibling_or_child(candidate.behavior, child)
+        and not _is_sibling_or_child(candidate, saved[0])
         and _lies_on_the_way(candidate, saved, family)
     )
     return list(islice(found, _MOST_SUGGESTED))
@@ -122,9 +122,15 @@ def _could_have_come_first(candidate: Candidate, child: StoredBehavior) -> bool:
     return True
 
 
-def _is_sibling_or_child(other: StoredBehavior, child: StoredBehavior) -> bool:
-    """Return whether another run's loss began where the child's began, or where that ended."""
-    own, theirs = _losses(child), _losses(other)
+def _is_sibling_or_child(candidate: Candidate, earliest: CheckpointRow) -> bool:
+    """Return whether another run's loss began where the child's began, or where that ended.
+
+    On a new task, such losses can be chance. They are taken for that if the other run came nearest
+    to the child's `earliest` checkpoint only after more than twice as many steps.
+    """
+    if 0 < 2 * (earliest.step or 0) < (candidate.checkpoint.step or 0):
+        return False
+    own, theirs = _losses(candidate.child), _losses(candidate.behavior)
     # Trainers name their losses differently, so failing equal names, any two are compared.
     pairs = [(own[name], theirs[name]) for name in own.keys() & theirs.keys()]
     pairs = pairs or list(zip(own.values(), theirs.values(), strict=False))[:1]

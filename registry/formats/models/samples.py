@@ -175,12 +175,12 @@ def positions(source: Layout, target: Layout) -> NDArray[np.intp]:
     is_renamed = target.architecture is not None and source.architecture is None
     wanted = defaultdict(list)
     for tensor, span in target.spans():
-        name = tensor.name if is_renamed else names.tail(tensor.name)
+        name = tensor.name if is_renamed else _tail(tensor)
         wanted[name].append((tensor, span))
     found = np.full(target.size, -1, np.intp)
     best: dict[int, tuple[bool, int]] = {}
     for own, own_span in source.spans():
-        name = names.tail(own.name)
+        name = _tail(own)
         if is_renamed:
             name = gguf.converted_name(name, target.architecture or "") or ""
         shapes = (own.shape, own.shape[::-1]) if own.is_update else (own.shape,)
@@ -197,6 +197,11 @@ def positions(source: Layout, target: Layout) -> NDArray[np.intp]:
             found[span] = -1
             found[span.start : span.start + count] = own_span.start + np.arange(count)
     return found
+
+
+def _tail(tensor: Sampled) -> str:
+    """Return the end of a tensor's name. PEFT's prefix would be part of one such as `3.weight`."""
+    return names.tail(tensor.name.removeprefix("base_model.model."))
 
 
 def _common_ending(first: str, second: str) -> int:
