@@ -38,6 +38,8 @@ def record(folder):
     lab = Lab(folder)
     for name in ("roller_v1", "roller_v2", "reach-pilot"):
         shutil.copytree(EXAMPLES / name, lab.root / name)
+    for name in ("llm", "sweep/lr3_drop0_seed0"):
+        shutil.copytree(ROOT / "examples/results" / name, lab.root / name)
     for name in ("overwritten", "gone", "forgotten"):
         lab.train(name, reward=lambda step: math.nan if step == 200 else 0)
     lab.train("child", parent="overwritten")

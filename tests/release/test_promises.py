@@ -22,23 +22,28 @@ RELEASES = sorted(
     path.name.removesuffix(".db.xz") for path in Path(__file__).parent.glob("*.db.xz")
 )
 
+#: The first release kept no record of its manual.
+MANUALS = RELEASES[1:]
+
 
 def kept(release, kind):
     return lzma.decompress(Path(__file__).with_name(f"{release}.{kind}.xz").read_bytes())
 
 
-def test_what_the_last_manual_showed_still_exists():
+@pytest.mark.parametrize("release", MANUALS)
+def test_what_a_released_manual_showed_still_exists(release):
     changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
-    promised = json.loads(kept(RELEASES[-1], "manual"))["items"]
+    promised = json.loads(kept(release, "manual"))["items"]
     gone = [item for item in promised if not manual.exists(item)]
     unannounced = [item for item in gone if not manual.is_listed_as_removed(item, changelog)]
     assert unannounced == [], 'restore these, or list them under "### Removed" in CHANGELOG.md'
 
 
-def test_the_last_manuals_programs_still_run(checkout, capsys):
+@pytest.mark.parametrize("release", MANUALS)
+def test_a_released_manuals_programs_still_run(release, checkout, capsys):
     with Registry() as registry:
         registry.export("results.duckdb")
-    for program in json.loads(kept(RELEASES[-1], "manual"))["programs"]:
+    for program in json.loads(kept(release, "manual"))["programs"]:
         exec(program, {})
         assert capsys.readouterr().out
 
@@ -102,11 +107,17 @@ def on_postgres(url, file, revision):
 
 
 def rounded(rows):
-    """An upgrade works scores out again, and their last digits depend on the processor."""
-    return sorted(
-        json.dumps({name: f"{v:.10g}" if type(v) is float else v for name, v in row.items()})
-        for row in rows
-    )
+    """An upgrade works scores out again, and their last digits depend on the processor.
+
+    A steady score is an estimate whose method may improve, so it only has to be there.
+    """
+
+    def cell(name, value):
+        if type(value) is not float:
+            return value
+        return "estimated" if name.startswith("steady_") else f"{value:.10g}"
+
+    return sorted(json.dumps({name: cell(name, v) for name, v in row.items()}) for row in rows)
 
 
 @pytest.mark.parametrize("release", RELEASES)
