@@ -174,6 +174,8 @@ def test_report_ingests_a_folder_and_tells_of_its_runs_alone(tmp_path):
     assert report("a/results") == (["a"], 3)
     assert report() == (["a", "b's"], 7)
     assert "no project 'c'" in command.run(None, "report", "c", status=1, cwd=tmp_path).stderr
+    command.run(None, "forget", "run3", cwd=tmp_path)
+    assert command.rows(None, "report", "a/results2", cwd=tmp_path)["runs"] == 0
 
 
 def test_serve_ingests_a_folder_first(tmp_path):

@@ -57,11 +57,7 @@ class Grouping:
 
     def _counts(self, key: str) -> bool:
         """Return whether a stored setting's key decides groups."""
-        names = self._by if self._is_chosen else self._ignore
-        if any(name in RATES for name in names):
-            names = [*names, *RATES]
-        is_named = any(f".{key}".endswith(f".{name.removeprefix('params.')}") for name in names)
-        return is_named == self._is_chosen
+        return _is_named(key, self._by) if self._is_chosen else not _is_named(key, self._ignore)
 
     def _key(self, training: Training) -> Hashable:
         """Return what the runs of one group share. A run without settings equals no other."""
@@ -131,11 +127,18 @@ class Grouping:
             for each in others:
                 found = settings.differences((first.settings, True), (each.settings, True))
                 mixed.update(difference.key for difference in found)
-        if mixed := {key for key in mixed if not any(map(key.endswith, self._ignore))}:
+        if mixed := {key for key in mixed if not _is_named(key, self._ignore)}:
             yield (
                 f"Runs within a group differ in {list_some(sorted(mixed), 5)}, "
                 "so a group's score is a mean over those too."
             )
+
+
+def _is_named(key: str, names: Sequence[str]) -> bool:
+    """Return whether one of the names that a user gave means a stored setting's key."""
+    if any(name in RATES for name in names):
+        names = [*names, *RATES]
+    return any(f".{key}".endswith(f".{name.removeprefix('params.')}") for name in names)
 
 
 def _as_cell(value: Value) -> SettingValue:

@@ -114,10 +114,13 @@ class Training:
     @cached_property
     def parent(self) -> str | None:
         """Return where it started, as RUN@STEP or an outside reference, or None for new weights."""
-        edge = self.stored.main_edge
-        if edge is None or edge.parent_run_id is None:
+        edge, facts = self.stored.main_edge, self.stored.facts
+        if edge is None or (parent := facts.parent(edge)) is None:
             return edge.reference if edge else None
-        name = self.stored.facts.run(edge.parent_run_id).ref
+        saved = facts.checkpoint(parent.run_id, edge.parent_checkpoint_id)
+        if saved and len(parent.at_step.get(saved.step, ())) > 1:  # the step does not say which
+            return facts.checkpoint_ref(saved)
+        name = parent.run.ref
         return name if edge.parent_step is None else f"{name}@{edge.parent_step}"
 
 

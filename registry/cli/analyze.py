@@ -227,14 +227,15 @@ def _filter_for(registry: "Registry", path: str, ingested: "IngestReport") -> st
     everything = registry.runs(sort="run_id")
     own = {run.run_id for run in met}
     own |= {run.run_id for run in everything if locations.is_within(run.location, folder)}
-    if len(own) == len(everything):
+    if all(run.run_id in own for run in everything):
         return None
     # The filter shows in the report's title, so take the most readable one that is exact.
-    project = next(run.project for run in everything if run.run_id in own)
-    for test in (f"project = {_quoted(project)}", f"location ~ {_quoted(folder + '/')}"):
+    projects = [run.project for run in everything if run.run_id in own]
+    tests = [f"project = {_quoted(project)}" for project in projects[:1]]
+    for test in (*tests, f"location ~ {_quoted(folder + '/')}"):
         if {run.run_id for run in registry.runs(where=test, sort="run_id")} == own:
             return test
-    return f"run_id in ({', '.join(map(str, sorted(filter(None, own))))})"
+    return f"run_id in ({', '.join(map(str, sorted(filter(None, own)))) or 0})"
 
 
 def _quoted(text: str) -> str:

@@ -122,8 +122,12 @@ def _store_link(
         rows.insert(transaction.connection, [child.summary])
     earlier = [row for row in child.own(LinkRow) if parent_id in (None, row.parent_run_id)]
     if cells.get("kind") == "merged":  # it can have several checkpoints of one run
-        others = [row for row in earlier if row.kind == "merged" and row.parent_step is not None]
-        earlier = [r for r in earlier if r not in others or r.parent_step == cells["parent_step"]]
+        replaced = (cells["parent_step"], cells["parent_checkpoint_id"]), (None, None)
+        earlier = [
+            row
+            for row in earlier
+            if row.kind != "merged" or (row.parent_step, row.parent_checkpoint_id) in replaced
+        ]
     rows.delete(transaction.connection, earlier)
     row = LinkRow(
         link_id=transaction.new_id("annotation"),

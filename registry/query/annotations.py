@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from registry.errors import InvalidInputError
-from registry.query import paging, selection
+from registry.query import paging
 from registry.query.fields import RUNS
 from registry.query.paging import Key
 from registry.query.refs import Ref, Target, find
@@ -37,7 +37,7 @@ _STILL_MATTERS = (
 def _labelled_ref(facts: Facts, row: Label) -> str:
     """Return the REF of the checkpoint or run that a tag, note or alias is on."""
     checkpoint = facts.checkpoint(row.run_id, row.checkpoint_id)
-    return selection.checkpoint_ref(facts, checkpoint) if checkpoint else facts.run(row.run_id).ref
+    return facts.checkpoint_ref(checkpoint) if checkpoint else facts.run(row.run_id).ref
 
 
 def tags_or_notes(
@@ -185,7 +185,7 @@ def _describe_change(facts: Facts, row: ChangeRow) -> Change:
         Change,
         row,
         run=run.name,
-        ref=selection.checkpoint_ref(facts, best) if best else run.ref,
+        ref=facts.checkpoint_ref(best) if best else run.ref,
         failure=run.failure if row.status == "failed" else None,
         score_name=best.score_name if best else None,
     )

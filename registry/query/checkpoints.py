@@ -123,7 +123,7 @@ def describe(
     return to_result(
         Checkpoint,
         row,
-        ref=selection.checkpoint_ref(behavior.facts, row),
+        ref=behavior.facts.checkpoint_ref(row),
         run=behavior.run.name,
         score_direction=row.score_direction
         or (None if row.steady_score is None else behavior.summary.score_direction),

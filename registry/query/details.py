@@ -69,7 +69,7 @@ def describe_run(target: Target) -> Details:
 def _describe_input(facts: Facts, row: tables.InputRow) -> Input:
     is_it = tables.CheckpointRow.checkpoint_id == row.checkpoint_id
     if saved := rows.first(facts.connection, tables.CheckpointRow, is_it):
-        return to_result(Input, row, ref=selection.checkpoint_ref(facts, saved))
+        return to_result(Input, row, ref=facts.checkpoint_ref(saved))
     return to_result(Input, row, checkpoint_id=None, ref=None)
 
 

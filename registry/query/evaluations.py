@@ -93,7 +93,7 @@ def _describe(
     return to_result(
         Evaluation,
         saved,
-        ref=selection.checkpoint_ref(facts, saved),
+        ref=facts.checkpoint_ref(saved),
         benchmark=name,
         value=result.value if result else None,
         standard_error=result.standard_error if result else None,

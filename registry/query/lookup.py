@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from registry.base import locations
 from registry.derive.lineage.weight_similarity import RELATED
 from registry.errors import FormatError, InvalidInputError, NotFoundError
-from registry.query import lineage, paging, selection
+from registry.query import lineage, paging
 from registry.query.refs import Target
 from registry.query.to_result import to_result
 from registry.results import Match, Relative, Rows
@@ -188,7 +188,7 @@ def _describe(
     kind: type[_Found], behavior: StoredBehavior, checkpoint: CheckpointRow, **given: Any
 ) -> _Found:
     """Build a `Match` or a `Relative` for a checkpoint, with the fields that are `given`."""
-    ref = selection.checkpoint_ref(behavior.facts, checkpoint)
+    ref = behavior.facts.checkpoint_ref(checkpoint)
     return to_result(kind, checkpoint, ref=ref, run=behavior.run.name, **given)
 
 

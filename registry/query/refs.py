@@ -69,7 +69,7 @@ class Target:
     def ref(self) -> str:
         """Return the REF of exactly this run, behavior or checkpoint."""
         if self.checkpoint is not None:
-            return selection.checkpoint_ref(self.facts, self.checkpoint)
+            return self.facts.checkpoint_ref(self.checkpoint)
         return self.run.ref if self.behavior_name is None else self.behavior.ref
 
 
@@ -284,7 +284,7 @@ def _checkpoint_at_path(facts: Facts, text: str, run: RunRow, path: str) -> Targ
     ids = {file.checkpoint_id for file in [f for f in files if f.on_disk] or files}
     saved = [c for c in facts.of(CheckpointRow, run.run_id) if c.checkpoint_id in ids]
     if len(saved) > 1:
-        refs = [selection.checkpoint_ref(facts, c) for c in saved]
+        refs = [facts.checkpoint_ref(c) for c in saved]
         raise AmbiguousError(f"{text} could mean {', '.join(refs[:_SHOWN])}.", refs)
     return Target(facts, run.run_id, saved[0].behavior, saved[0]) if saved else None
 

@@ -13,24 +13,11 @@ from registry.base.wording import distinguishable
 from registry.errors import AmbiguousError, NotFoundError
 from registry.query import benchmarks
 from registry.store import rows
-from registry.store.facts import Facts, StoredBehavior, by_steady, by_step
+from registry.store.facts import StoredBehavior, by_steady, by_step
 from registry.store.tables import CheckpointRow
 
 #: Two steady scores clearly differ if they are more than this many standard errors apart.
 _BEYOND_NOISE = 2
-
-
-def checkpoint_ref(facts: Facts, checkpoint: CheckpointRow) -> str:
-    """Return a REF that means only this checkpoint: RUN@STEP if it can, else RUN@#ID.
-
-    A run of the kind `model` is its one checkpoint.
-    """
-    behavior = facts.behavior(checkpoint.run_id, checkpoint.behavior)
-    if behavior.is_model:
-        return behavior.run.ref
-    if checkpoint.is_stray or checkpoint.step is None or len(behavior.at_step[checkpoint.step]) > 1:
-        return f"{behavior.run.ref}@#{checkpoint.checkpoint_id}"
-    return f"{behavior.ref}@{checkpoint.step}"
 
 
 def example_ref(behaviors: Sequence[StoredBehavior]) -> str:
@@ -42,7 +29,7 @@ def example_ref(behaviors: Sequence[StoredBehavior]) -> str:
         if (top := best_available(behavior)[0]) and can_be_loaded(behavior, top):
             return f"{behavior.ref}@best"
         if saved := behavior.checkpoints:
-            return checkpoint_ref(behavior.facts, latest(behavior)[0] or saved[-1])
+            return behavior.facts.checkpoint_ref(latest(behavior)[0] or saved[-1])
     raise NotFoundError(f"{behaviors[0].run.ref} has no checkpoint on record.")
 
 
@@ -102,7 +89,7 @@ def _cost(score: float, direction: str | None) -> float:
 
 def _step_and_score(checkpoint: CheckpointRow) -> str:
     """Describe a checkpoint, as in "step 500, score 0.93"."""
-    text = f"step {checkpoint.step}"
+    text = checkpoint.progress_text
     if checkpoint.score is not None:
         text += f", score {checkpoint.score:.6g}"
         if checkpoint.is_score_borrowed:
@@ -128,7 +115,7 @@ def steady(behavior: StoredBehavior) -> tuple[CheckpointRow | None, str | None]:
         fault = "lacks its weights" if top.on_disk else "is not on disk"
     lost = (
         f"The best checkpoint of {behavior.ref} by steady score "
-        f"(step {top.step}, {top.steady_score:.6g}) {fault}"
+        f"({top.progress_text}, {top.steady_score:.6g}) {fault}"
     )
     if found is None:
         return top, f"{lost}, and no other with a steady score can be loaded."
@@ -140,7 +127,8 @@ def _best_off_curve_remark(behavior: StoredBehavior) -> str | None:
     top = behavior.best
     if top is None or top.steady_score is not None or not top.is_available:
         return None
-    return f"{behavior.ref}@best (step {top.step}) is not on the curve, so it was not considered."
+    name = f"{behavior.ref}@best ({top.progress_text})"
+    return f"{name} is not on the curve, so it was not considered."
 
 
 def luck_warning(behavior: StoredBehavior) -> str | None:
@@ -159,8 +147,8 @@ def luck_warning(behavior: StoredBehavior) -> str | None:
     caveat = f" But {behavior.moving_target}." if behavior.moving_target else ""
     return (
         f"{behavior.ref}@best ({_step_and_score(lucky)}) may have been lucky: "
-        f"{behavior.summary.score_curve} is steady at {there} there, and at {at_best} at step "
-        f"{steadiest.step}, which is {behavior.ref}@steady.{caveat}"
+        f"{behavior.summary.score_curve} is steady at {there} there, and at {at_best} at "
+        f"{steadiest.progress_text}, which is {behavior.ref}@steady.{caveat}"
     )
 
 
@@ -221,7 +209,7 @@ def best_on(behavior: StoredBehavior, benchmark: str) -> tuple[CheckpointRow, st
     (value, top), left = ranked[0], [c for _, c in ranked if c.is_available]
     if top.is_available:
         return top, None
-    gone = f"The best of {name} on {benchmark} (step {top.step}, {value:.6g}) is not on disk"
+    gone = f"The best of {name} on {benchmark} ({top.progress_text}, {value:.6g}) is not on disk"
     return (left[0], f"{gone}; this is the best that is.") if left else (top, f"{gone}.")
 
 
@@ -254,7 +242,7 @@ def latest(behavior: StoredBehavior) -> tuple[CheckpointRow | None, str | None]:
     last, kept = last_of(behavior.checkpoints), last_of(loadable)
     if last is None or last is kept or (last.on_disk and not kept):
         return last, None
-    name = f"The latest checkpoint of {behavior.ref} (step {last.step})"
+    name = f"The latest checkpoint of {behavior.ref} ({last.progress_text})"
     if last.on_disk:
         return kept, f"{name} lacks its weights; this is the latest that has them."
     kept = kept or last_of(present)
@@ -327,7 +315,7 @@ def select(behavior: StoredBehavior, selector: str) -> tuple[CheckpointRow, str 
     else:
         return _at_step(behavior, int(selector)), None
     if found is None:
-        others = [checkpoint_ref(behavior.facts, c) for c in behavior.checkpoints[-3:]]
+        others = [behavior.facts.checkpoint_ref(c) for c in behavior.checkpoints[-3:]]
         raise NotFoundError(
             f"{name} has no {selector} checkpoint: {why}. Choose one, such as {others[-1]}.", others
         )
@@ -341,12 +329,12 @@ def _at_step(behavior: StoredBehavior, step: int) -> CheckpointRow:
         return found[0]
     name = behavior.ref
     if found:
-        refs = [checkpoint_ref(behavior.facts, c) for c in found]
+        refs = [behavior.facts.checkpoint_ref(c) for c in found]
         raise AmbiguousError(
             f"{name} saved {len(found)} states at step {step}: {', '.join(refs)}.", refs
         )
     near = sorted(behavior.checkpoints, key=lambda c: abs((c.step or 0) - step))[:3]
-    refs = [checkpoint_ref(behavior.facts, c) for c in near]
+    refs = [behavior.facts.checkpoint_ref(c) for c in near]
     raise NotFoundError(
         f"{name} has no checkpoint at step {step}. Nearest: {', '.join(refs)}.", refs
     )

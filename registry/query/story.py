@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from registry.errors import NotFoundError
-from registry.query import checkpoints, evaluations, lineage, selection
+from registry.query import checkpoints, evaluations, lineage
 from registry.query.refs import Target
 from registry.results import Checkpoint, Edge, Evaluation, SuggestedParent
 from registry.store.facts import Facts, StoredBehavior
@@ -122,7 +122,7 @@ def _fork(facts: Facts, edge: Edge) -> _Fork:
 
 def _name(behavior: StoredBehavior, checkpoint: CheckpointRow | None, step: int | None) -> str:
     if checkpoint is not None:
-        return selection.checkpoint_ref(behavior.facts, checkpoint)
+        return behavior.facts.checkpoint_ref(checkpoint)
     return behavior.ref if step is None else f"{behavior.ref}@{step}"
 
 

@@ -77,6 +77,18 @@ class Facts:
         found = self.of(CheckpointRow, run_id)
         return next((row for row in found if row.checkpoint_id == checkpoint_id), None)
 
+    def checkpoint_ref(self, saved: CheckpointRow) -> str:
+        """Return a REF that means only this checkpoint: RUN@STEP if it can, else RUN@#ID.
+
+        A run of the kind `model` is its one checkpoint.
+        """
+        behavior = self.behavior(saved.run_id, saved.behavior)
+        if behavior.is_model:
+            return behavior.run.ref
+        if saved.is_stray or saved.step is None or len(behavior.at_step[saved.step]) > 1:
+            return f"{behavior.run.ref}@#{saved.checkpoint_id}"
+        return f"{behavior.ref}@{saved.step}"
+
     def results(self, benchmark: str, run_id: int) -> dict[int, float]:
         """Return the results on a benchmark by checkpoint id, for this run and its batch."""
         if (benchmark, run_id) not in self._results:

@@ -48,7 +48,7 @@ def listed(connection: sa.Connection, *tests: rows.Test) -> Rows[Kept]:
     }
     found = (
         Kept(
-            ref=selection.checkpoint_ref(facts, saved),
+            ref=facts.checkpoint_ref(saved),
             run_id=keep.run_id,
             checkpoint_id=keep.checkpoint_id,
             files=totals[keep.package][0],
@@ -147,7 +147,7 @@ def release(transaction: Transaction, target: Target, *, force: bool) -> tuple[s
     """
     facts = target.facts
     checkpoint = target.checkpoint or _only_kept(target)
-    ref, keeps = selection.checkpoint_ref(facts, checkpoint), _keeps_of(facts, checkpoint)
+    ref, keeps = facts.checkpoint_ref(checkpoint), _keeps_of(facts, checkpoint)
     if not keeps:
         raise NotFoundError(f"The vault holds nothing of {ref}.")
     uses = _uses(facts, checkpoint)
@@ -175,7 +175,7 @@ def _only_kept(target: Target) -> CheckpointRow:
     if not kept:
         raise NotFoundError(f"The vault holds nothing of {target.ref}.")
     if len(kept) > 1:
-        refs = [selection.checkpoint_ref(target.facts, checkpoint) for checkpoint in kept]
+        refs = [target.facts.checkpoint_ref(checkpoint) for checkpoint in kept]
         raise AmbiguousError(f"The vault holds {', '.join(refs[:10])}. Give one of these.", refs)
     return kept[0]
 
@@ -222,7 +222,7 @@ def lost_files(
     for keep in keeps:
         checkpoint = facts.checkpoint(keep.run_id, keep.checkpoint_id)
         if checkpoint and (names := [file.name for file in lost if file.package == keep.package]):
-            ref, run = selection.checkpoint_ref(facts, checkpoint), facts.run(keep.run_id)
+            ref, run = facts.checkpoint_ref(checkpoint), facts.run(keep.run_id)
             advice = f"Run {command('keep', ref)} again" if checkpoint.on_disk else "Restore it"
             yield Finding(
                 run_id=run.run_id,
@@ -297,7 +297,7 @@ def release_rescue(transaction: Transaction, keep: KeepRow) -> tuple[str | None,
     checkpoint = facts.checkpoint(keep.run_id, keep.checkpoint_id)
     assert checkpoint is not None
     hashes = _drop(transaction, checkpoint, [keep])
-    return None if checkpoint.is_kept else selection.checkpoint_ref(facts, checkpoint), hashes
+    return None if checkpoint.is_kept else facts.checkpoint_ref(checkpoint), hashes
 
 
 def _keeps_of(facts: Facts, checkpoint: CheckpointRow) -> list[KeepRow]:

@@ -17,7 +17,7 @@ from registry.base.wording import command, list_some
 from registry.derive.lineage.declared import base_checkpoint, needed_base
 from registry.errors import NotFoundError, VaultError
 from registry.plugins import roles, support
-from registry.query import checkpoints, selection
+from registry.query import checkpoints
 from registry.query.refs import Target
 from registry.results import Package, PackedFile
 from registry.store import rows
@@ -74,7 +74,7 @@ def locate(target: Target, version: Version = "kept") -> Located:
         raise NotFoundError(f"{target.ref} has no checkpoint on record.")
     facts, run = target.facts, target.run
     behavior = facts.behavior(run.run_id, checkpoint.behavior)
-    ref = selection.checkpoint_ref(facts, checkpoint)
+    ref = facts.checkpoint_ref(checkpoint)
     if target.alias is not None and target.alias.package is not None:
         listing = _as_promoted(behavior, checkpoint, target.alias.package)
     else:
@@ -188,7 +188,7 @@ def _recorded(
     """
     facts, stored = behavior.facts, behavior.files(checkpoint)
     if needs_hashes and any(f.on_disk and not f.damaged and f.sha256 is None for f in stored):
-        ref = selection.checkpoint_ref(facts, checkpoint)
+        ref = facts.checkpoint_ref(checkpoint)
         raise VaultError(f"The files of {ref} have no hashes yet. Ingest it without --no-hash.")
     beside = facts.of(SupportFileRow, checkpoint.run_id)
     beside = [file for file in beside if file.checkpoint_id == checkpoint.checkpoint_id]
@@ -305,7 +305,7 @@ def _as_kept(
             if not file.is_copy:
                 news.append(name)
     if news:
-        ref = selection.checkpoint_ref(behavior.facts, checkpoint)
+        ref = behavior.facts.checkpoint_ref(checkpoint)
         listing.remarks.append(
             f"{ref} is given as it was kept. Since then it has another {list_some(sorted(news))}, "
             f"which {command('keep', '--update', ref)} would take."

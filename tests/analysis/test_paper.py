@@ -100,6 +100,15 @@ def test_by_and_ignore_choose_the_groups(anywhere, study):
         anywhere.compare(ignore=["notes"])
 
 
+def test_ignoring_a_setting_hides_no_other_whose_name_ends_alike(lite, tmp_path):
+    for job in range(2):
+        settings = {"arch": "a", "decay": job + 1, "weight_decay": job + 1}
+        train(tmp_path / "results", f"r{job}", settings, [40 + job, 60, 50])
+    lite.ingest(tmp_path / "results")
+    [warning] = lite.compare(by=["arch"], ignore=["decay"]).warnings
+    assert "differ in weight_decay," in warning
+
+
 def test_a_table_for_a_paper_has_one_figure_for_each_metric(lite, study):
     lite.ingest(study)
     asked = ["compare", "--metric", "max(val_acc)", "--metric", "final_acc", "--format"]

@@ -67,7 +67,7 @@ class RankedRun:
     def ref(self) -> str:
         """Return the REF of the ranked checkpoint, or of the run if it has none."""
         saved = self.checkpoint
-        return selection.checkpoint_ref(self.behavior.facts, saved) if saved else self.behavior.ref
+        return self.behavior.facts.checkpoint_ref(saved) if saved else self.behavior.ref
 
     @property
     def figure(self) -> str:

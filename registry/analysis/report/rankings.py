@@ -243,7 +243,7 @@ def _candidate_notes(entry: RankedRun, standing: str) -> str:
         and selection.luck_warning(behavior)
         and (lucky := selection.best_available(behavior)[0])
     ):
-        parts.append(f"its @best, at {lucky.step}, may be luck")
+        parts.append(f"its @best, at {lucky.progress_text}, may be luck")
     if (edge := behavior.main_edge) and (parent := behavior.facts.parent(edge)):
         parts.append(f"{'a copy of' if edge.kind == 'copied' else 'from'} {parent.run.ref}")
     if behavior.run.status == "running":

@@ -16,8 +16,3 @@ def some(items: Sequence[object]) -> str:
     """List the first three items for a message, and count the rest."""
     shown = ", ".join(map(str, items[:3]))
     return shown if len(items) <= 3 else f"{shown} and {len(items) - 3} more"
-
-
-def at(step: int | None) -> str:
-    """Name a step for a message."""
-    return "an unknown step" if step is None else f"step {step}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from registry.base.wording import command
 from registry.derive import requirements
-from registry.derive.findings.finding import Alert, at, some
+from registry.derive.findings.finding import Alert, some
 from registry.derive.lineage.declared import base_checkpoint, needed_base
 from registry.plugins.roles import weight_files
 from registry.store.facts import StoredBehavior
@@ -16,9 +16,9 @@ def incomplete_checkpoint(behavior: StoredBehavior) -> Iterator[Alert]:
     partial = [c for c in behavior.checkpoints if c.on_disk and not c.is_complete]
     files = [file for checkpoint in partial for file in behavior.files(checkpoint)]
     whole = [c for c in behavior.checkpoints if c.is_complete or _is_whole_itself(behavior, c)]
-    advice = (
-        f"The newest complete one is at {at(whole[-1].step)}." if whole else "None is complete."
-    )
+    advice = "None is complete."
+    if whole:
+        advice = f"The newest complete one is at {whole[-1].progress_text}."
     if damaged := [file.path for file in files if file.damaged]:
         yield Alert(
             # A trainer that is still going may be halfway through a save.
@@ -47,13 +47,13 @@ def non_finite(behavior: StoredBehavior) -> Iterator[Alert]:
         sound = [c for c, finite in health if finite and c.progress < broken[0].progress]
         advice = "No earlier one is on record."
         if sound and sound[-1].step is None:
-            advice = f"Go back to {behavior.ref}@#{sound[-1].checkpoint_id}."
+            advice = f"Go back to {behavior.facts.checkpoint_ref(sound[-1])}."
         elif sound:
             advice = f"Go back to step {sound[-1].step}."
         yield Alert(
             "error",
             f"Weights are NaN or infinite in {len(broken)} of {len(health)} checkpoints, "
-            f"from {at(broken[0].step)}. {advice}",
+            f"from {broken[0].progress_text}. {advice}",
         )
     losses = [
         series
@@ -81,7 +81,7 @@ def rule_not_met(behavior: StoredBehavior) -> Iterator[Alert]:
         if failures := list(requirements.failures(behavior, target, rule.required)):
             yield Alert(
                 "error",
-                f"The target of the protected alias {alias.alias}, at {at(target.step)}, "
+                f"The target of the protected alias {alias.alias}, at {target.progress_text}, "
                 f"{' and '.join(failures)}. Move the alias, or change its rule.",
             )
         if not target.is_kept:
@@ -98,8 +98,8 @@ def alias_gone(behavior: StoredBehavior) -> Iterator[Alert]:
         if not target.is_available:
             yield Alert(
                 "error",
-                f"The target of the alias {alias.alias}, at {at(target.step)}, has been deleted or "
-                "overwritten, and is not in the vault. Restore it, or move the alias.",
+                f"The target of the alias {alias.alias}, at {target.progress_text}, has been "
+                "deleted or overwritten, and is not in the vault. Restore it, or move the alias.",
             )
 
 

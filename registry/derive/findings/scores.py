@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from registry.base.wording import distinguishable
-from registry.derive.findings.finding import Alert, at
+from registry.derive.findings.finding import Alert
 from registry.store.facts import StoredBehavior
 from registry.store.tables import CheckpointRow
 
@@ -103,10 +103,10 @@ def best_gone(behavior: StoredBehavior) -> Iterator[Alert]:
     if heir is not None:
         source = "" if heir.score_name == best.score_name else f" by {heir.score_name}"
         heirs = "the same" if heir.score == best.score else heirs
-        left = f"scores {heirs}{source}, at {at(heir.step)}"
+        left = f"scores {heirs}{source}, at {heir.progress_text}"
     yield Alert(
         "warning" if matters else "info",
-        f"The best checkpoint, at {at(best.step)}{score}, is no longer on disk. The best that "
+        f"The best checkpoint, at {best.progress_text}{score}, is no longer on disk. The best that "
         f"remains {left}. Restore it from a backup, or keep more checkpoints next time.",
     )
 
@@ -134,7 +134,7 @@ def final_below_best(behavior: StoredBehavior) -> Iterator[Alert]:
     yield _fall(
         behavior,
         f"The steady level of {_metric(behavior, marks)} is {low} at the {word} checkpoint "
-        f"({at(final.step)}), and was {high} at that of {at(best.step)}.",
+        f"({final.progress_text}), and was {high} at that of {best.progress_text}.",
         f"{advice} the {word} model.",
     )
 

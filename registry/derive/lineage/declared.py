@@ -46,7 +46,7 @@ def declared_parents(
             continue
         key: object = parent.behavior or parent.reference
         if parent.kind == "merged":  # it can have several checkpoints of one run
-            key = key, parent.step
+            key = key, parent.step, parent.checkpoint and parent.checkpoint.checkpoint_id
         if (first := found.pop(key, None)) is not None:
             is_reload = (parent.step, parent.continues) != (first.step, first.continues)
             again = f"; loaded again: {parent.evidence}"

@@ -296,7 +296,7 @@ def _as_parent(
 def _weights_path(behavior: StoredBehavior, checkpoint: CheckpointRow) -> str:
     """Name a checkpoint for a message: by its weights file, or else by its step."""
     files = [file for file in behavior.files(checkpoint) if file.weights == checkpoint.weights]
-    return min(files, key=lambda file: file.is_copy).path if files else f"step {checkpoint.step}"
+    return min(files, key=lambda file: file.is_copy).path if files else checkpoint.progress_text
 
 
 def _by_log_end(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:

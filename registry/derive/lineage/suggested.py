@@ -40,11 +40,7 @@ class Candidate(NamedTuple):
     @property
     def ref(self) -> str:
         """Return a REF that means the candidate's checkpoint alone."""
-        behavior, step = self.behavior, self.checkpoint.step
-        if behavior.is_model:
-            return behavior.ref
-        is_only = step is not None and len(behavior.at_step[step]) == 1
-        return f"{behavior.ref}@{step if is_only else f'#{self.checkpoint.checkpoint_id}'}"
+        return self.behavior.facts.checkpoint_ref(self.checkpoint)
 
     @property
     def command(self) -> str:

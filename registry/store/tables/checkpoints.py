@@ -153,6 +153,13 @@ class CheckpointRow(TableRow):
         )
 
     @property
+    def progress_text(self) -> str:
+        """Say how far training had come, for a message: "step 500", or else "epoch 3"."""
+        if self.step is not None:
+            return f"step {self.step}"
+        return "an unknown step" if self.epoch is None else f"epoch {self.epoch}"
+
+    @property
     def is_available(self) -> bool:
         """Return whether its files can be had, from disk or from the vault."""
         return self.on_disk or self.is_kept

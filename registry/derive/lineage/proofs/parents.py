@@ -367,8 +367,12 @@ def _earliest_first(behavior: StoredBehavior) -> tuple[float, bool, int, str]:
 
 def _name(behavior: StoredBehavior, checkpoint: CheckpointRow | None) -> str:
     """Name a parent for the evidence."""
-    step = checkpoint.step if checkpoint else None
-    return behavior.run.name if step is None else f"{behavior.run.name}@{step}"
+    name = behavior.run.name
+    if checkpoint is None or (checkpoint.step is None and checkpoint.epoch is None):
+        return name
+    if checkpoint.step is None:
+        return f"{name} at epoch {checkpoint.epoch}"
+    return f"{name}@{checkpoint.step}"
 
 
 def _then_saved(child: Member) -> str:
