@@ -154,7 +154,7 @@ def test_labels_stay_when_a_part_comes_or_goes(lite, tmp_path, project, part, is
     lite.ingest(root)
     saved = lite.checkpoints()[0]
     lite.tag(saved.run_id, "run")
-    lite.tag(saved.ref, "saved")
+    lite.tag(f"#{saved.run_id}@#{saved.checkpoint_id}", "saved")
     if not is_late:
         here.rename(away)
         lite.ingest(root)

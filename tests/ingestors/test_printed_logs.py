@@ -572,7 +572,7 @@ def test_the_accuracy_of_training_batches_is_no_score(lite, tmp_path):
     assert scores(lite) == {"epoch_1.pt": None}
 
 
-@pytest.mark.parametrize("name", ["nohup.out", "train.log", "slurm/slurm-1.out"])
+@pytest.mark.parametrize("name", ["nohup.out", "train.log", "output", "slurm/slurm-1.out"])
 def test_a_console_above_a_trainers_run_is_named_and_no_second_run(name, lite, tmp_path):
     log(tmp_path / "lightning_logs/version_0", {"loss": {1: 1, 2: 0.5}})
     write(tmp_path / name, epochs(*range(1, 10)))

@@ -15,7 +15,7 @@ from registry.plugins import layout, logs
 from registry.plugins.folder import Folder
 from registry.plugins.saves import natural
 
-_NAME = re.compile(r".*\.(log|txt|out|err|[oe]\d+|log\.\d+)|log|stdout|stderr")
+_NAME = re.compile(r".*\.(log|txt|out|err|[oe]\d+|log\.\d+)|(\w+[_-])?(log|stdout|stderr|output)")
 _NEVER = re.compile(
     r"[._]|readme|changelog|license|requirements|notes|todo|vocab|merges|labels"
     r"|pytest|.*rank_?0*[1-9]"
