@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from registry import Registry
-from registry.base.wording import duration, size
+from registry.base.wording import distinguishable, duration, size
 from registry.cli import cli
 from registry.cli.layout import TextColumn, lay_out, width_of
 from tests import command
@@ -129,3 +129,7 @@ def test_no_text_is_lost_or_too_wide(data, width, rows):
 def test_sizes_and_durations():
     assert list(map(size, (999, 999_600, 1_490_000_000))) == ["999 B", "1 MB", "1.49 GB"]
     assert list(map(duration, (0.001, 0.2, 3.54, 1234))) == ["3.6 s", "12 min", "3.5 h", "1,234 h"]
+
+
+def test_a_number_that_rounds_up_to_a_power_of_ten_is_written_in_full():
+    assert distinguishable(9999.7, 12000.0) == ["10000", "12000"]

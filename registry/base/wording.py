@@ -82,9 +82,9 @@ def duration(hours: float) -> str:
 
 def distinguishable(*numbers: float, digits: int = 4) -> list[str]:
     """Format numbers with as many digits as it takes for different ones to look different."""
-    while len({f"{number:.{digits}g}" for number in numbers}) < len(set(numbers)):
+    while len({f"{each:.{digits}g}" for each in numbers}) < len(set(numbers)):
         digits += 1
-    return [f"{n:.0f}" if 10**digits <= abs(n) < 1e15 else f"{n:.{digits}g}" for n in numbers]
+    return [number(each, digits) for each in numbers]
 
 
 def list_some(names: Sequence[str], most: int = 3) -> str:

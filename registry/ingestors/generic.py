@@ -24,7 +24,7 @@ _PHASE = re.compile(r"phase[_-]?\d+([_-].*)?", re.IGNORECASE)
 
 class Generic:
     name = "generic"
-    version = 4
+    version = 5
 
     def __init__(self, is_download: Callable[[str], bool] = lambda name: False) -> None:
         """Take a test for weights that a trainer downloads. Those do not make a folder a run."""

@@ -97,8 +97,10 @@ def describe_if_model(run: Run, files: RunFiles) -> None:
 def _merged_models(config: dict[str, Any]) -> list[Reference]:
     """Return the models that mergekit's config names, each with its weight in a linear merge."""
     weights: dict[str, set[float | None]] = {}
+    default = mapping(config.get("parameters")).get("weight")
     for name, entry in _inputs(config):
-        weights.setdefault(name, set()).add(real(mapping(entry.get("parameters")).get("weight")))
+        weight = mapping(entry.get("parameters")).get("weight", default)
+        weights.setdefault(name, set()).add(real(weight))
     method = words(config.get("merge_method")) or "a merge"
     known = {name: each.pop() for name, each in weights.items() if len(each) == 1}
     shares = _coefficients(config, known) if len(known) == len(weights) else {}
@@ -131,14 +133,12 @@ def _coefficients(config: dict[str, Any], weights: dict[str, float | None]) -> d
         weights = {name: weight for name, weight in weights.items() if name != base}
     elif method != "linear":
         return {}
-    default = real(parameters.get("weight"))
-    given = {name: default if weight is None else weight for name, weight in weights.items()}
-    known = {name: weight for name, weight in given.items() if weight is not None}
+    known = {name: weight for name, weight in weights.items() if weight is not None}
     is_whole = "slices" not in config and "modules" not in config and "+" not in str(config)
     total = sum(known.values()) if parameters.get("normalize", method == "linear") else 1
-    if len(known) < len(given) or not is_whole or not total:
+    scale = 1 if method == "linear" else real(parameters.get("lambda", 1))
+    if len(known) < len(weights) or not is_whole or not total or scale is None:
         return {}
-    scale = real(parameters.get("lambda", 1)) or 0 if method != "linear" else 1
     shares = {name: scale * weight / total for name, weight in known.items()}
     if method != "linear" and base:
         shares[base] = 1 - sum(shares.values())

@@ -159,31 +159,42 @@ def add_results_to_edges(
     by_step = sorted(
         edges, key=lambda edge: math.inf if edge.parent_step is None else edge.parent_step
     )
-    leaves_at = {
-        (e.parent_run_id, e.parent_behavior): e.parent_step for e in by_step if is_one_line
-    }
-    if is_one_line and target.checkpoint is not None:
-        leaves_at[target.run_id, target.checkpoint.behavior or None] = target.checkpoint.step
+    # Where the line leaves each behavior: at a step, or else at a checkpoint.
+    exits: dict[tuple[int | None, str | None], tuple[int | None, int | None]] = {}
+    if is_one_line:
+        for edge in by_step:
+            exits[edge.parent_run_id, edge.parent_behavior] = _fork(edge)
+        if saved := target.checkpoint:
+            exits[target.run_id, saved.behavior or None] = saved.step, saved.checkpoint_id
     found = []
     for edge in edges:
         child = facts.behavior(edge.child_run_id, edge.behavior or "")
-        after = _last_result(child, name, leaves_at.get((edge.child_run_id, edge.behavior)))
-        parent = facts.behavior(edge.parent_run_id or 0, edge.parent_behavior or "")
-        before: tuple[float | None, int | None] = None, None
-        if edge.parent_step is not None and edge.parent_run_id is not None:
-            before = _last_result(parent, name, edge.parent_step)
-        elif (loaded := edge.parent_checkpoint_id) is not None:
-            before = current_values(connection, name, [loaded]).get(loaded), None
-        edge = replace(edge, parent_value=before[0], parent_value_step=before[1])
-        found.append(replace(edge, child_value=after[0], child_value_step=after[1]))
+        step, checkpoint_id = exits.get((edge.child_run_id, edge.behavior), (None, None))
+        value, at = _last_result(child, name, step, checkpoint_id)
+        edge = replace(edge, child_value=value, child_value_step=at)
+        if edge.parent_run_id is not None and _fork(edge) != (None, None):
+            parent = facts.behavior(edge.parent_run_id, edge.parent_behavior or "")
+            value, at = _last_result(parent, name, *_fork(edge))
+            edge = replace(edge, parent_value=value, parent_value_step=at)
+        found.append(edge)
     return Rows(Edge, found)
 
 
+def _fork(edge: Edge) -> tuple[int | None, int | None]:
+    return edge.parent_step, edge.parent_checkpoint_id
+
+
 def _last_result(
-    behavior: StoredBehavior, name: str, end: int | None
+    behavior: StoredBehavior, name: str, end: int | None, checkpoint_id: int | None
 ) -> tuple[float | None, int | None]:
-    """Return the result and step of the latest evaluated checkpoint up to step `end`."""
+    """Return the result and step of the latest evaluated checkpoint up to step `end`.
+
+    Without a step, a checkpoint that is given has only its own result.
+    """
+    connection = behavior.facts.connection
+    if end is None and checkpoint_id is not None:
+        return current_values(connection, name, [checkpoint_id]).get(checkpoint_id), None
     saved = [c for c in behavior.checkpoints if end is None or (c.step or 0) <= end]
-    results = current_values(behavior.facts.connection, name, rows.by_key(saved))
+    results = current_values(connection, name, rows.by_key(saved))
     last = selection.newest([c for c in saved if c.checkpoint_id in results])
     return (results[last.checkpoint_id], last.step) if last else (None, None)

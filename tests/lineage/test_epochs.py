@@ -80,3 +80,15 @@ def test_messages_name_the_epoch(lite, family):
     assert "(epoch 3) is not on disk" in lite.resolve("base@latest").remark
     [finding] = lite.check(rule="best-gone")
     assert finding.message.startswith("The best checkpoint, at epoch 2 ")
+
+
+def test_a_line_has_the_result_of_the_epoch_that_it_leads_to(lite, family):
+    [start] = train(family, "base", family.start(), [0.1])
+    parent = str(family.root / "base/epoch_1.safetensors")
+    train(family, "tuned", start, [0.2, 0.3], init_from=parent)
+    lite.ingest(family.root)
+    first, second = ids(lite, "tuned").values()
+    lite.score(f"tuned@#{first}", "wins", 1)
+    lite.score(f"tuned@#{second}", "wins", 2)
+    refs = (f"tuned@#{first}", f"tuned@#{second}", "tuned")
+    assert [lite.lineage(ref, benchmark="wins")[0].child_value for ref in refs] == [1, 2, 2]

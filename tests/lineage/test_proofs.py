@@ -284,6 +284,23 @@ def test_mergekit_declares_its_parents(lite, family, config, expected):
     assert parents(lite, "kit", "declared") == expected
 
 
+@pytest.mark.parametrize(
+    ("weight", "lambda_", "expected"), [([0.1, 0.9], 1, None), (0.3, [0, 1], None), (0.3, 2, 0.6)]
+)
+def test_a_weight_that_differs_by_layer_is_no_number(lite, family, weight, lambda_, expected):
+    family.train("a", base := family.start()), family.train("b", base)
+    family.save("kit", family.moved(base))
+    models = [
+        {"model": "./results/a/checkpoint-10", "parameters": {"weight": weight}},
+        {"model": "./results/b/checkpoint-10"},
+    ]
+    config = {"merge_method": "task_arithmetic", "base_model": "c", "models": models}
+    config["parameters"] = {"weight": 1, "lambda": lambda_}
+    (family.root / "kit/mergekit_config.yml").write_text(json.dumps(config))
+    lite.ingest(family.root)
+    assert [e.weight for e in lite.lineage("kit") if e.parent_run == "a"] == [expected]
+
+
 def test_a_model_card_names_a_parent_unless_arithmetic_knows_better(lite, family):
     [tuned] = family.train("tuned", family.start())
     family.save("half", tuned, "BF16")
