@@ -105,10 +105,18 @@ class ExportError(RegistryError):
     code = "invalid"
 
 
+def how_to_install(extra: str) -> str:
+    """Say how to add an extra. A bare `pip` would miss the environment of uv or pipx."""
+    return (
+        f"in the registry's checkout, run `uv tool install '.[{extra}]'`, "
+        "or the same with `pipx install --force` or `pip install`."
+    )
+
+
 def import_optional(name: str, extra: str | None = None) -> Any:
     """Import a library that may not be installed, or say how to install it or its `extra`."""
     try:
         return import_module(name)
     except ImportError as error:
-        package = f"'sql-experiment-registry[{extra}]'" if extra else name
-        raise RegistryError(f"This needs {name}: pip install {package}") from error
+        advice = how_to_install(extra) if extra else f"pip install {name}"
+        raise RegistryError(f"This needs {name}: {advice}") from error

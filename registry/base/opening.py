@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 from registry.base import locations
 from registry.base.limits import MIB
 from registry.base.masking import masked
-from registry.errors import FormatError, SourceError
+from registry.errors import FormatError, SourceError, how_to_install
 
 _MOST_DOWNLOADED = 1024 * MIB
 _PASSWORD = re.compile(r"[^/]*//[^/]*:[^/]*@")
@@ -107,8 +107,8 @@ def remote(url: str) -> tuple[Any, str]:
         store, key = url_to_fs(url[:cut])
     except ImportError as error:
         raise SourceError(
-            f"Cannot open {masked(url)}: {error}. For s3://, install the registry's s3 extra: "
-            "pip install '.[s3]' in its checkout. Other URLs need fsspec and their own client."
+            f"Cannot open {masked(url)}: {error}. s3:// needs the s3 extra: "
+            f"{how_to_install('s3')} Other URLs need fsspec and their own client."
         ) from error
     except Exception as error:  # some connect at once, and each has errors of its own
         raise SourceError(f"Cannot open {masked(url)}: {masked(str(error))}") from error

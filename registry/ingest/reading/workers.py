@@ -22,7 +22,7 @@ from signal import SIGINT
 from typing import Any
 
 from registry.base.limits import MIB
-from registry.errors import SourceError
+from registry.errors import SourceError, how_to_install
 from registry.ingest.messages import Failure
 from registry.ingest.reading.read import Result, Task, failure, read_runs
 from registry.plugins.cache import TABLE_ENDINGS
@@ -253,7 +253,7 @@ class Cluster(Workers):
             from distributed import Client
         except ImportError as error:
             raise SourceError(
-                "--scheduler needs the dask extra: pip install '.[dask]' in the checkout."
+                f"--scheduler needs the dask extra: {how_to_install('dask')}"
             ) from error
         self._address = address
         try:
