@@ -26,7 +26,8 @@ def show_edges(edges: "Rows[Edge]", form: str, empty: str) -> None:
         names += " is_external reference"
     names += " parent_value parent_value_step child_value child_value_step"
     last = "changes" if any(edge.changes for edge in edges) else "evidence"
-    show_rows(edges, form, f"{names} {last}", empty=empty)
+    minor = "parent_value_step child_value_step"
+    show_rows(edges, form, f"{names} {last}", optional=minor, empty=empty)
 
 
 @click.command()
