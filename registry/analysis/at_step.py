@@ -1,4 +1,9 @@
-"""Chooses the step at which runs are compared, and measures their steady scores there."""
+"""Chooses the step at which runs are compared, and measures their steady scores there.
+
+The default step is the end of one of the runs. Of those that more than half of the runs reach, it
+is the one with the largest step times the square of the runs. Failing that, it is the one that the
+most runs reach. Where no two runs share a step, each group is measured at its own, and has no rank.
+"""
 
 import bisect
 from collections import defaultdict

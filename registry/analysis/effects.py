@@ -1,4 +1,13 @@
-"""Estimates how much each change of settings moved the steady score."""
+"""Estimates how much each change of settings moved the steady score.
+
+Only runs with one starting point are paired, and runs from two published models only if nothing
+else differs. With more than five values of a setting, each is held against its neighbours and the
+usual value. Each change has its own step. A run whose settings changed at a resume counts up to
+there.
+
+How long to train is no setting here, even though a schedule may depend on it. Where the settings
+give no learning rate, those of named optimizer groups stand in, as in `group[actor].lr`.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence

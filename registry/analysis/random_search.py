@@ -1,4 +1,8 @@
-"""Estimates effects in a random search by regression, as few runs differ in one setting alone."""
+"""Estimates effects in a random search by regression, as few runs differ in one setting alone.
+
+Numbers are cut into halves, or into thirds in a larger search. The errors are the larger of the
+classical ones and MacKinnon and White's HC3.
+"""
 
 import statistics
 from collections import Counter, defaultdict

@@ -1,4 +1,10 @@
-"""Estimates means over seeds, and differences between them. docs/comparing.md has the methods."""
+"""Estimates means over seeds, and differences between them. docs/methods.md has the methods.
+
+Welch's degrees of freedom are capped by the smaller side. The paired test also takes three or more
+pairs of single runs, with three or more seeds among them. The pooled tests need sides of about
+equal size. Where a seed favours the same side in every pair, that variance is added, with the
+degrees of freedom of the seeds.
+"""
 
 import sys
 from collections import defaultdict

@@ -1,6 +1,9 @@
 """Gives the results in a file that names its model to the checkpoint that was evaluated.
 
 The files are stored as they were read, so their results find a model that is ingested later.
+
+Where a tool writes down no time, modification times show that the weights were overwritten. In a
+copy of the tree that no ingest saw before, such weights cannot be told from the evaluated ones.
 """
 
 from collections import defaultdict

@@ -1,4 +1,13 @@
-"""Scores a behavior's checkpoints, and picks the best."""
+"""Scores a behavior's checkpoints, and picks the best.
+
+A checkpoint without a score of its own borrows the curve's value, from the launch that saved it.
+That launch is told by the checkpoint's time, by a value that it holds, or because only one launch
+passed its step. A file that an ingest has already seen stays with its launch. Otherwise a lone file
+is taken for the last launch's, which would have overwritten an earlier one.
+
+A file borrows no score if its name has no step and it lies where only an earlier launch ended or
+did best. Nor does either of two files of one step.
+"""
 
 import json
 import math

@@ -1,4 +1,8 @@
-"""Looks checkpoints up on the curve that scores them, each in the launch that saved it."""
+"""Looks checkpoints up on the curve that scores them, each in the launch that saved it.
+
+A short curve is loaded whole at every change. A long one is smoothed from the means of equal
+stretches, so all points of a repeated step count, and not only the last.
+"""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Writes an export as a folder of Parquet files per relation, on a disk or in an object store."""
+"""Writes an export as a folder of Parquet files per relation, on a disk or in an object store.
+
+On a disk the export is built aside, and swapped in by two renames. An object store cannot rename,
+so there the files are uploaded under staging names and then copied into place.
+"""
 
 import json
 import os

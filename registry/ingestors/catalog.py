@@ -1,4 +1,8 @@
-"""The ingestors, in the order in which they are offered a folder."""
+"""The ingestors, in the order in which they are offered a folder.
+
+Folders are visited from the top down, and plug-ins are asked before these. The first to claim a
+folder gets it, with the subfolders that it names. Other subfolders are searched for more runs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""CatBoost's `catboost_info`. Its tables and event files repeat `catboost_training.json`."""
+"""CatBoost's `catboost_info`. Its tables and event files repeat `catboost_training.json`.
+
+- The only setting is `iterations`. Curves are named like `learn/RMSE` and `test/AUC`.
+- The score is the first metric of the last evaluation set, else of the training set.
+- A run is finished at `iterations`. Otherwise its status is unknown, since an early stop leaves no
+  sign.
+"""
 
 import hashlib
 from collections.abc import Collection

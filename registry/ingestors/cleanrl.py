@@ -1,4 +1,8 @@
-"""CleanRL: `runs/<env>__<script>__<seed>__<time>/`, with its settings as a table in the log."""
+"""CleanRL: `runs/<env>__<script>__<seed>__<time>/`, with its settings as a table in the log.
+
+A folder is claimed by that table, by its name or by a `.cleanrl_model`. The score is the episodic
+return, and the status compares the step with `total_timesteps`.
+"""
 
 import re
 from collections.abc import Collection

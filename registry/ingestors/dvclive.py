@@ -1,4 +1,7 @@
-"""DVCLive: `params.yaml`, `metrics.json`, and a table for each metric in `plots/metrics/`."""
+"""DVCLive: `params.yaml`, `metrics.json`, and a table for each metric in `plots/metrics/`.
+
+Checkpoints are the models in its folder and in `artifacts/`. No file gives the status.
+"""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,18 @@
-"""Training loops of one's own: any folder with checkpoints or logs, a study, or a lone manifest."""
+"""Training loops of one's own: any folder with checkpoints or logs, a study, or a lone manifest.
+
+- The framework is `torch` with a checkpoint, `tensorboard` with only event files or with a config
+  and a table, and `log` with only a printed log. A folder below `runs/`, `results/` or the like
+  that has only a training's config is an empty run.
+- Settings come from a config, else from what a log prints, else from `args` or `config` in a
+  checkpoint. Curves come from event files and tables, else from printed logs.
+- A run has failed if its log ends in an error, and is finished after its planned epochs.
+- A file named `best` is the best, whichever metric chose it. An epoch is not a step, but orders
+  checkpoints that have none.
+- A study has a model or a manifest in `phase-N/` or `phase-N/training/`, or elsewhere a
+  `checkpoint.pt` and a manifest. Its `phase` is a setting.
+- Outside of any run, each load manifest is a run by itself. So is a loose model in a folder of
+  runs.
+"""
 
 import re
 from collections.abc import Callable, Collection

@@ -1,4 +1,8 @@
-"""Loops that left only their curves, in a table or a history file."""
+"""Loops that left only their curves, in a table or a history file.
+
+Such a file alone makes a run of its folder. Where the same curves are there under several labels,
+as in `val_loss.npy` and `val_loss_lenet.npy`, each label is a run.
+"""
 
 import weakref
 from collections import defaultdict

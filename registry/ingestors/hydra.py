@@ -1,4 +1,8 @@
-"""Hydra: what it notes in `.hydra/` of the job that it starts, whichever trainer that runs."""
+"""Hydra: what it notes in `.hydra/` of the job that it starts, whichever trainer that runs.
+
+It adds the settings, the command and the dataset to a run of any layout. A trainer's folder deeper
+inside the job's is a separate run.
+"""
 
 import shlex
 from collections.abc import Collection

@@ -1,6 +1,12 @@
 """Keras: the TensorBoard callback's `train/` and `validation/`, or a CSVLogger's table.
 
 Its model files are only hashed, so their names and the log say all that is known of them.
+
+- Epochs count from 0, as in the logs. No file gives the status.
+- The score is a validation metric whose value is in the models' names, else chosen by name. A file
+  named `best` is the best. Models that nothing ties to a log are listed as not read.
+- Several tables in a folder are as many runs. Event files below a lone table's folder join it if
+  they begin with its loss. If `logs/` also holds trainings that the table lacks, none joins.
 """
 
 import io

@@ -1,4 +1,10 @@
-"""Keras Tuner: a folder for each trial, with `trial.json` and the weights of its best epoch."""
+"""Keras Tuner: a folder for each trial, with `trial.json` and the weights of its best epoch.
+
+- The objective is stored as one point at step 0, named like `best_val_accuracy`. No file names it,
+  so it is the metric whose value equals the trial's score.
+- `FAILED` and `INVALID` trials have failed, with the exception in their message as the cause.
+- Hyperband's `tuner/trial_id` names a parent. The weights are only hashed.
+"""
 
 import math
 import re

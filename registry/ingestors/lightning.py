@@ -1,4 +1,16 @@
-"""PyTorch Lightning: `version_N/` with `hparams.yaml`, logs and `checkpoints/`."""
+"""PyTorch Lightning: `version_N/` with `hparams.yaml`, logs and `checkpoints/`.
+
+- Settings come from `hparams.yaml` or a saved config, else from a checkpoint's `hyper_parameters`.
+  Curves come from event files and `metrics.csv`. No file gives the status.
+- Checkpoints are the `*.ckpt` files, and deleted ones that a callback lists. The first
+  `ModelCheckpoint` that monitors a metric ranks them. Files with only weights go by `val_loss`.
+- Parents come from `ckpt_path`, other usual settings, the first logged step and BatchNorm's
+  counter.
+
+Limits:
+- Two loggers that number themselves split a run over two versions.
+- Where the log counts epochs, or there are several optimizers, the log shows no resume.
+"""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,15 @@
-"""Models that no training wrote: GGUF files, and folders with a merge, a cast or a download."""
+"""Models that no training wrote: GGUF files, and folders with a merge, a cast or a download.
+
+Such a run has the kind `model`: it is one saved model with no log, step, optimizer or training
+settings. A folder with several loose model files is one run, and gets no proof.
+
+- Each GGUF file is a run, even among another run's checkpoints. A split one is named after its
+  first part. Its metadata, without the tokenizer, are its settings.
+- `mergekit_config.yml` declares an edge to each of its models, with weights for the methods
+  `linear` and `task_arithmetic`.
+- A model card's `base_model` declares an edge, whose kind follows `base_model_relation`. GGUF's
+  `general.base_model` is only a setting, since it is often copied along from an ancestor.
+"""
 
 import re
 from collections.abc import Iterator

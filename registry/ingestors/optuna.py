@@ -1,4 +1,17 @@
-"""Optuna's SQLite storage: a run for each trial that has started."""
+"""Optuna's SQLite storage: a run for each trial that has started.
+
+- Trial 7 is named `study/trial_7`. It is at `<file>#7`, or at `<file>#2.7` in the file's second
+  study.
+- Its parameters are settings. Its study, number, state and user attributes go under `optuna.`.
+- The objective is one point at step 0, so that trials of any length can be compared. It is named
+  `value`, or `value_0`, `value_1` and so on, unless the study names its metrics. The first is the
+  score, and trials are ranked within their study.
+- A pruned trial is stopped. It keeps its curve, `intermediate`, and has no score. A failed trial
+  has a cause only in old versions, which store `fail_reason`.
+
+Optuna writes times without a zone, and they are taken as UTC. Its journal files and database
+servers are not read.
+"""
 
 import hashlib
 import json

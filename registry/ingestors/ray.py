@@ -2,6 +2,17 @@
 
 A trial of Ray Tune or RLlib has `params.json`, `result.json` and `checkpoint_*/`. Ray Train, from
 its second version on, logs only what was reported with a checkpoint.
+
+- Curves come from `result.json`, else from `progress.csv`, by timesteps or else by iteration.
+- Each checkpoint has the result that it was saved after. Pickles are only hashed. The score is the
+  mean return, `mean_accuracy` or `mean_loss`, else chosen by name, else `loss`.
+- The status comes from `done` or from the settings that end the event file. An `error.txt` with no
+  later result means a failure.
+
+Limits:
+- The tuner's objective, and cloning by population-based training, are not read.
+- A function trial without a search space or an event file has no status.
+- A Ray Train run has no settings and no status.
 """
 
 import re

@@ -1,4 +1,13 @@
-"""rsl_rl, in the layouts of Isaac Lab (`params/agent.yaml`) and legged_gym (often no config)."""
+"""rsl_rl, in the layouts of Isaac Lab (`params/agent.yaml`) and legged_gym (often no config).
+
+- `params/env.yaml` goes under `env.`. The status compares the iteration with `max_iterations`.
+- Checkpoints are `model_N.pt` and `exported/`, scored by the mean reward.
+- `load_run` and `load_checkpoint` name the parent, also as Isaac Lab's `latest` and `best`.
+- The commit comes from `git/*.diff`. It is the project's, else Isaac Lab's, and never rsl_rl's own.
+
+Without a config, a resume is only inferred from the first logged iteration. Version 1 restarts that
+count when it loads a periodic checkpoint.
+"""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,9 @@
-"""Sacred's file observer: a numbered folder with `run.json`, `config.json` and `metrics.json`."""
+"""Sacred's file observer: a numbered folder with `run.json`, `config.json` and `metrics.json`.
+
+Without `metrics.json`, curves come from PyMARL's `info.json`. The result and event files add to
+them, and the models among the artifacts are checkpoints. `run.json` gives the commit, remote and
+command. `FAILED`, `INTERRUPTED` and `TIMEOUT` runs have failed, with the cause in `fail_trace`.
+"""
 
 import shlex
 from collections.abc import Collection

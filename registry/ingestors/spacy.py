@@ -1,4 +1,8 @@
-"""`spacy train`'s output folder, with the pipelines `model-best/` and `model-last/`."""
+"""`spacy train`'s output folder, with the pipelines `model-best/` and `model-last/`.
+
+`config.cfg` gives the settings. The pipelines are only hashed, and are scored by the metrics in
+their `meta.json`, weighted by `score_weights`. No file gives curves or a status.
+"""
 
 from collections.abc import Collection
 from typing import Any

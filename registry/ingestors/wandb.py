@@ -1,4 +1,14 @@
-"""Reads Weights & Biases runs: `wandb/run-<date>_<time>-<id>/`, online or offline."""
+"""Reads Weights & Biases runs: `wandb/run-<date>_<time>-<id>/`, online or offline.
+
+- A run is named `project/name`, or by its id. Folders with one id are launches of one run.
+- Settings come from the `.wandb` log and `config.yaml`. The group, tags and the like go under
+  `wandb.`.
+- Curves come from the `.wandb` log, each over its declared step. The `wandb-history.jsonl` of old
+  versions is not read.
+- Checkpoints are the models in `files/`. The score is a metric with a declared goal, else chosen by
+  name. `fork_from` or a usual setting names the parent.
+- An exit code other than 0 is a failure, whose cause is the last exception in `output.log`.
+"""
 
 import json
 import posixpath

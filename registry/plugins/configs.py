@@ -1,4 +1,9 @@
-"""Reads settings files, and finds the parents and the provenance that their settings name."""
+"""Reads settings files, and finds the parents and the provenance that their settings name.
+
+A config is a JSON, YAML, INI or text file with a usual name. Failing that, it is the only YAML
+file, or a JSON file with several usual settings at its top or under a key such as `config`. Further
+configs go under their file's name.
+"""
 
 import json
 import re

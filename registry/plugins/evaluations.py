@@ -1,4 +1,11 @@
-"""Results that lie in a run's folder and say which checkpoint they measured."""
+"""Results that lie in a run's folder and say which checkpoint they measured.
+
+Each number is a benchmark under its column's name, with `test/` before those of a test file.
+Counts, seeds and timings are left out.
+
+A small flat `results.json` goes to the checkpoint that it or its name mentions, to the one named
+best if it has a value such as `best_val_acc`, or to the only one if that is not numbered.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,13 @@
-"""Tells by their content which files hold curves, and reads those that a loop saves whole."""
+"""Tells by their content which files hold curves, and reads those that a loop saves whole.
+
+A file is opened if its name has a word such as `log` or `history`. One of any name is opened if it
+is among a few files in a run, beside a config, or in a folder named like `results`. It needs a loss
+or a score among its columns, and a column such as `action` or `label` marks it as data.
+
+A history is a dict of equally long lists or a list of dicts, in JSON, a pickle or a `.npy` file.
+Two or more equally long `.npy` files that are named for metrics count too. Lists without a step
+count from 1, and score a checkpoint only if the files show from where its epochs count.
+"""
 
 import io
 import re

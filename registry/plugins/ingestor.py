@@ -10,16 +10,34 @@ from registry.plugins.records import Run
 
 
 class Ingestor(Protocol):
-    """Reads one framework's output. docs/plugins.md has the optional members.
+    """Reads one framework's output.
 
-    Three of them are for an experiment tracker, which records other trainers' runs:
+    These members are optional:
+    - `version`: when it or the package's version changes, the next ingest reads its runs again.
+    - `traits`: the `Traits` that the rest of the registry must know of this trainer.
+    - `claim_file(folder, name, in_run)`: whether that one file is a run by itself. `in_run` says
+      that another ingestor has claimed the folder.
+    - `files_with(folder, name)`: the names of all files in the folder that belong to such a run.
+    - `run_markers`: names of files or subfolders that only the top folder of one of its runs has.
+      Such a folder is never part of another run.
+    - `log_files`: names of its logs. A folder with one is a training's, and not only saved models.
+    - `model_endings`, `evaluation_endings`: endings that mark a file as a model or as results,
+      when saved models are matched with runs.
+    - `model_configs`: names of files that mark a folder of any name as a saved model.
+    - `id_prefixes`: what the trainer puts before a tracker's run id in a folder's name.
+    - `split_config(document)`: a config's settings by behavior, or None if it is not its own.
+
+    Three more are for an experiment tracker, which records other trainers' runs:
     - `stores`: the names of its folders. They are never part of another ingestor's run.
     - `ties(folder)`: the `Ties` of a folder that it has claimed.
     - `claim_rows(connection, folder)`: for each of its runs in an SQLite file in that folder, its
-      `Ties` and a stamp that changes when the run does. `RunFiles.query` then reads one.
+      `Ties` and a stamp that changes when the run does. The connection is read-only. In `read`,
+      `files.query(ask)` gives `ask(connection, file name, id)`. If that fails, the run stays as it
+      is stored.
 
     `probe_training(stream)` is for a trainer whose model files say when their training began and
-    where it logged. It gives both as a JSON list, and a file that was saved apart joins that run.
+    where it logged. It gives the JSON text `[seconds, folder]` or None, and a file that was saved
+    apart joins that run.
     """
 
     @property

@@ -1,4 +1,9 @@
-"""Reads the results of lm-evaluation-harness. Such a file names its model, and can lie anywhere."""
+"""Reads the results of lm-evaluation-harness. Such a file names its model, and can lie anywhere.
+
+A file is opened if it is named as the harness names it, has `result` or `eval` in its name, or is
+in a folder such as `evals`. Its model is the adapter in `peft=`, else the folder or GGUF file in
+`pretrained=`. A chat template is not part of a benchmark's name.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""A log file of which an ingest reads only the new end."""
+"""A log file of which an ingest reads only the new end.
+
+The part that was read before is still checksummed, so that a change to an earlier point is seen.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod

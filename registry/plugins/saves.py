@@ -1,4 +1,9 @@
-"""Groups a run's model files into checkpoints."""
+"""Groups a run's model files into checkpoints.
+
+One checkpoint can be shards with their index, the files of each rank, components such as `unet/`
+and `text_encoder/`, networks such as `10_net_G_A.pth` and `10_net_D_A.pth`, or a folder such as
+SpeechBrain's `CKPT+<time>/`. It is complete only with all of them.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,13 @@
-"""Chooses the metric that scores a run's checkpoints, and finds each of them on its curve."""
+"""Chooses the metric that scores a run's checkpoints, and finds each of them on its curve.
+
+A curve goes before a value that was logged once, and a validation loss of exactly 0 is taken for a
+skipped validation. A running best such as `best_acc` scores the checkpoint named best. Without a
+curve it also scores that of the best epoch, a run's only one, and each one of a loop that saves on
+improvement.
+
+If the furthest model is named `last` or `latest`, and is not halfway to the log's best point,
+another training may have overwritten the models. They then get no score, and the ingest says so.
+"""
 
 import math
 from collections import defaultdict

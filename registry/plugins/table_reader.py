@@ -1,4 +1,9 @@
-"""Turns a table's columns into curves: it finds those that give steps, times, names and splits."""
+"""Turns a table's columns into curves: it finds those that give steps, times, names and splits.
+
+The step is the column that is named like a counter and whose values rise. A table with only epochs
+has epochs for steps. A short list of numbers gives the curves `name[0]`, `name[1]` and so on. A
+column such as `fold` or `seed` whose steps start again with each number gives each its own curves.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,9 @@
-"""Follows a W&B log, and turns its rows into curves over the columns that count their steps."""
+"""Follows a W&B log, and turns its rows into curves over the columns that count their steps.
+
+The log is read from the top again after a new metric, or when a metric gets another x axis. If a
+later launch counts its calls to `log` from 0 again, as an offline resume does, the count is
+continued, and the log is read from the top at every change.
+"""
 
 import re
 from array import array

@@ -1,6 +1,8 @@
 """Gives the reasons why a checkpoint must stay, and lists the files that could go.
 
 Whatever deletes, or advises deleting, asks here.
+
+DeepSpeed's optimizer files hold the weights, so they can go only beside a consolidated model.
 """
 
 import re

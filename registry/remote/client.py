@@ -1,4 +1,8 @@
-"""The HTTP client for `registry serve`."""
+"""The HTTP client for `registry serve`.
+
+Reads are retried. A write is retried only if it cannot have arrived, and otherwise the error says
+that its outcome is unknown.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""Writes a package into a folder: all of it, verified, or nothing."""
+"""Writes a package into a folder: all of it, verified, or nothing.
+
+Files gather in `.registry-partial` until every hash is right, and the next fetch goes on from
+there. A killed fetch leaves the old model or the new. On a disk without links, it can also leave
+none.
+"""
 
 import json
 import os

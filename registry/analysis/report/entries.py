@@ -1,4 +1,9 @@
-"""Enters each run's best model in the report's rankings: by benchmark, task metric and score."""
+"""Enters each run's best model in the report's rankings: by benchmark, task metric and score.
+
+A model that its trainer chose by a loss is also ranked by a metric of the task, unless
+`registry.toml` names the ranking. A result such as `best_val_acc` only repeats the top of a curve,
+and gets no ranking.
+"""
 
 import math
 from collections import defaultdict

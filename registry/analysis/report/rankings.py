@@ -1,4 +1,8 @@
-"""Ranks the best model of each run for the report, and says how sure that order is."""
+"""Ranks the best model of each run for the report, and says how sure that order is.
+
+A run's best single score flatters it, so runs with too few points for a standard error are not
+ranked among steady scores. The kind with more models is ranked, and the other is named apart.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

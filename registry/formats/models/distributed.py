@@ -3,6 +3,9 @@
 The metadata is a pickle that lists each entry of a flattened state dict. A tensor is cut into
 chunks, often one for each rank. Each chunk, and each other value, is a whole `torch.save` archive
 somewhere in a data file.
+
+Its weights have the digest of the same tensors in safetensors, however many ranks saved them. A
+folder that is compressed, or has no `.metadata`, is listed as not read.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Decides which stored run a folder is. See "Which run is this?" in the manual."""
+"""Decides which stored run a folder is. See "Which run is this?" in the manual.
+
+Marks are an event file's name and first record, a tracker's id, a status entry's step and time, and
+the times of a YOLO run's first epochs. A run without marks is known by its whole set of files, here
+or elsewhere. A damaged model file still counts, if the log is the same.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,4 +1,26 @@
-"""Hugging Face's Trainer, with or without PEFT: an output folder with `checkpoint-N` folders."""
+"""Hugging Face's Trainer, with or without PEFT: an output folder with `checkpoint-N` folders.
+
+- Settings come from `training_args.bin`, a wrapper's config such as `args.json`, and each launch's
+  text summary. `config.json` goes under `model.`, and `adapter_config.json` under `adapter.`. The
+  model card gives the dataset.
+- Curves come from event files, else from `log_history`, and a wrapper's JSON Lines log adds what
+  those lack. Curves have their TensorBoard names (`eval/loss`), and scores the state's
+  (`eval_loss`).
+- The score is `metric_for_best_model`, else chosen by name. `best_model_checkpoint` is the best.
+- A run is finished at `max_steps`, after all epochs or on early stopping, and stopped short of
+  that. The status is unknown where training may have ended without a save.
+- Parents come from `resume_from_checkpoint`, `base_model_name_or_path`, `_name_or_path` and an
+  inherited `log_history`.
+
+Limits:
+- Without event files, which transformers 5 does not write by default, restarts do not show and the
+  curves include inherited steps.
+- From 4.50 on, `config.json` has no `_name_or_path`, so a full fine-tune names no base. Before that
+  it gives an `inferred` edge, since a model that took only its architecture from there records it
+  too.
+- A rotated checkpoint is listed only if its step was evaluated.
+- DeepSpeed's shards are hashed, and not opened.
+"""
 
 import json
 import math

@@ -1,4 +1,18 @@
-"""Unity ML-Agents: `results/<run>/`, with one subfolder for each behavior."""
+"""Unity ML-Agents: `results/<run>/`, with one subfolder for each behavior.
+
+- Settings come from `configuration.yaml` and each launch's text summary, and curves from event
+  files. The status compares the step with `max_steps`.
+- Checkpoints are `<behavior>-<step>.pt` and `.onnx`, `checkpoint.pt`, and those that
+  `training_status.json` lists. The listed reward is their score.
+- `init_path` and `initialize_from` name the parent. After a resume has erased them, the first
+  launch's event file still does.
+
+Limits:
+- Only files with the trainer's own names are checkpoints. `registry which` traces a renamed one.
+- Old `.nn` and TensorFlow checkpoints are hashed, and not opened.
+- An `--inference` launch is known as one only while `configuration.yaml` says so. Its curves go
+  under `Inference/`.
+"""
 
 from collections.abc import Collection
 from typing import Any, BinaryIO

@@ -1,4 +1,15 @@
-"""Reads MLflow runs: a run's folder in `mlruns/`, or its rows in `mlflow.db`."""
+"""Reads MLflow runs: a run's folder in `mlruns/`, or its rows in `mlflow.db`.
+
+- A run is named `experiment/name`. One in a database has the location `<file>#<id>`.
+- Parameters are settings, and so are tags, under `mlflow.`. Metrics under `system/` are left out.
+- Checkpoints are the logged models and the models among the artifacts, also in `mlartifacts/`.
+- `FAILED` and `KILLED` runs have failed. Deleted runs are listed as not read.
+- A usual setting names a parent, also as `runs:/` or `models:/m-`. Nesting never does.
+
+Limits:
+- Registered versions, their aliases and tracking servers are not read.
+- After `mlflow gc`, nothing shows that a purged run wrote to another's output folder.
+"""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,9 @@
-"""Holds what MLflow's file store and its database both say of a run."""
+"""Holds what MLflow's file store and its database both say of a run.
+
+Metrics are read from the top again after a point that is older than the newest known one, and after
+the run's first logged model. A metric's file with a bad line, and the metrics of logged models, are
+read whole at every change.
+"""
 
 import posixpath
 import re

@@ -1,4 +1,16 @@
-"""Reads MMEngine's work folders, which have checkpoints and a `<date>_<time>/` for each start."""
+"""Reads MMEngine's work folders, which have checkpoints and a `<date>_<time>/` for each start.
+
+- Settings come from the Python config, which is parsed and never run. A value that is not a literal
+  is kept as its text.
+- Curves come from `scalars.json`, else from the text log. The status compares the iteration with
+  `train_cfg` or `runner`.
+- Checkpoints are the `.pth` files, and the last and the best even when they are gone. The score is
+  `save_best`, else the task's usual metric.
+- The parent is `load_from` or `resume_from`, else the backbone's `init_cfg`.
+
+Of MMCV 1.x, `tf_logs/` is not read. Only its text log tells an epoch's length, so without that log
+a run by epochs counts epochs, with the last point of each.
+"""
 
 import re
 from collections.abc import Collection

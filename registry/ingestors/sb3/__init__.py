@@ -1,4 +1,18 @@
-"""Stable-Baselines3 and RL Zoo: model zips, `evaluations.npz`, monitor files and their logs."""
+"""Stable-Baselines3 and RL Zoo: model zips, `evaluations.npz`, monitor files and their logs.
+
+- Settings come from a zip's `data`, and from RL Zoo's `args.yml` and `config.yml`. A schedule that
+  is a function is stored as text with a hash of its bytes. `command.txt` gives the command.
+- Curves come from event files, `progress.csv`, `evaluations.npz` and monitor files. The status
+  compares the step with `total_timesteps`.
+- The score is the mean evaluation reward, else the rollout's. `best_model.zip` is the best.
+- Parents come from `trained_agent`, the starting step and update counters.
+
+Limits:
+- A model saved after the last update has no score, since other weights were evaluated.
+- Update counters show a parent only for PPO and A2C without `target_kl`.
+- `<ALGO>_<n>/` folders that share a log folder are runs of their own.
+- With several environments, the steps of monitor episodes are approximate.
+"""
 
 import json
 import re

@@ -1,4 +1,24 @@
-"""Ultralytics YOLO: `args.yaml` from version 8 on, `opt.yaml` and `hyp.yaml` in YOLOv5."""
+"""Ultralytics YOLO: `args.yaml` from version 8 on, `opt.yaml` and `hyp.yaml` in YOLOv5.
+
+- Curves come from `results.csv` or `results.txt`, else from a checkpoint's copy, else from event
+  files. `fitness` is added. A tuner's folder is one run, whose steps are its trials.
+- Checkpoints are `best.pt` and `last.pt`, even when they are gone, `epochN.pt` and exports. The
+  score is mAP50-95, top-1 accuracy, mIoU or delta1.
+- A run is finished if `last.pt` is stripped of its optimizer. Without that file, `epochs`,
+  `patience` or `results.png` tell.
+- `model`, `weights` and `pretrained` name the parent, even one that was renamed. The edge is only
+  `inferred` if another run may have had that name by then. Stock weights are external.
+
+Limits:
+- A resume in place erases the first parent, unless an earlier ingest saw it or an older checkpoint
+  names it.
+- Checkpoint dates without a time zone only tell which run came first.
+- With neither weights nor event files, a later run under a deleted parent's name cannot be told
+  from it. Of two such runs that were written under one name, neither is the parent.
+- Without weights, the release, and so the formula for `fitness`, is inferred from the settings.
+- A malformed row of the table is left out, with a warning.
+- A lone copy of `best.pt` is a `torch` run.
+"""
 
 import re
 from collections.abc import Collection

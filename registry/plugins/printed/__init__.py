@@ -1,4 +1,26 @@
-"""Reads the logs that a training loop only prints: its curves, settings, results and ending."""
+"""Reads the logs that a training loop only prints: its curves, settings, results and ending.
+
+- Metrics are `name: 0.5`, `name=0.5` and `loss 0.5`, printed dicts, a progress bar's postfix,
+  tables with a header, Stable-Baselines3's boxes and COCO's summary. A space in a name becomes `_`.
+  Clocks, the batches of an evaluation and lines of other ranks than the first are left out.
+- Of `Test: [48/48] Acc@1: 2.0 (1.5)` and `Averaged stats:`, the last value in brackets counts. Of a
+  table with a row for each class, the row `all` does.
+- A split earlier in the line, or on a short line above, goes before the name: `Val Loss: 1, Acc: 2`
+  gives `Val_Acc`.
+- An evaluation that each epoch prints two to four times in a row gives `val_acc[0]`, `val_acc[1]`
+  and so on. `Best so far: epoch 3, val acc 0.9` adds only to `best_val_acc`.
+- A step that restarts in each epoch is counted on if the line has a total such as `10/391`.
+  Otherwise the curves run over epochs.
+- A new launch begins where the steps go back, or where the arguments are printed again.
+- An evaluation that is printed once at the end is a point at the last step. It is also a
+  checkpoint's result, if there is only one checkpoint or the closing lines speak of the best.
+
+Limits:
+- These are listed as not read: a table without an epoch or a step, CatBoost's console, a log with
+  no English metric name, and one whose epochs leap back and forth, as when two jobs write to it.
+- An evaluation before the first epoch may be taken for training if no line names its split.
+- A line that is still being written may give a cut value until the next ingest.
+"""
 
 import math
 from dataclasses import dataclass, field

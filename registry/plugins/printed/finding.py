@@ -1,4 +1,10 @@
-"""Tells which text files are printed logs of a training, and which of them share a run."""
+"""Tells which text files are printed logs of a training, and which of them share a run.
+
+A README, a text with a code fence and files in a `data` folder are never logs. Dated logs such as
+`train_20260131.log` that each begin at the start are each a run, with the resumes after them,
+unless models or settings lie with them. A `slurm-N.out` or `train.log` above runs that have other
+logs may be their console, so it is listed as not read.
+"""
 
 import hashlib
 import re

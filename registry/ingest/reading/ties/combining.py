@@ -1,4 +1,7 @@
-"""Merges the records that a trainer and its trackers left of one training into one `Run`."""
+"""Merges the records that a trainer and its trackers left of one training into one `Run`.
+
+A tracker's failure counts, unless the trainer finished or was launched again later.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""Ties by what a tracker says: its id, and the paths that the training wrote to."""
+"""Ties by what a tracker says: its id, and the paths that the training wrote to.
+
+Such a path is an `output_dir` setting, the link that `wandb.save` leaves, or the `save_dir` in
+YOLO's MLflow store. A folder that several runs wrote to is tied to none, unless its event files
+single one out.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
