@@ -1,16 +1,19 @@
 """The manual is current, and its commands and programs run."""
 
+import doctest
 import re
 import shlex
+from pathlib import Path
 
 import click
 import pytest
-from click.testing import CliRunner
 
 from docs.generate import refreshed
 from registry import Registry
+from registry.base import limits
 from registry.cli import cli
 from registry.derive.findings import RULES
+from tests.command import run
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,12 +29,67 @@ def commands(command=cli, name="registry"):
         yield from commands(inner, f"{name} {word}")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    """Return the anchors that GitHub gives a page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def examples(page):
+    """Yield the arguments of each command on a page, with the output that is shown.
+
+    Commands that need a server, a training or a plug-in have tests of their own.
+    """
+    text = page.read_text("utf-8")
+    for language, block in re.findall(r"```(sh|console)\n(.*?)```", text, re.DOTALL):
+        if language == "console":
+            for line, shown in re.findall(r"(?m)^\$ registry (.*)\n((?:(?!\$ ).*\n)*)", block):
+                yield shlex.split(line), shown
+        elif page.name not in ("team.md", "plugins.md"):
+            for line in re.findall(r"(?m)^registry (?!serve|run )(?!.*://)(.*)", block):
+                yield shlex.split(line.replace(" results/ ", " examples/results "), True), "..."
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_page_is_current_and_its_links_lead_somewhere(page):
     text = page.read_text("utf-8")
     assert refreshed(text) == text, "run make generated"
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    index = PAGES[0].read_text("utf-8").partition("## Manual")[2]
+    assert [p.name for p in PAGES[1:] if f"({p.relative_to(ROOT).as_posix()})" not in index] == []
+
+
+def test_the_limits_are_those_of_the_code():
+    def mib(size):
+        return f"{size // limits.MIB} MiB"
+
+    text = (ROOT / "docs/limits.md").read_text("utf-8")
+    for row, *values in [
+        ("A log in", limits.LOG_VALUES, limits.LOG_CURVES, mib(limits.LOG_LINE_BYTES)),
+        ("A JSON file", mib(limits.TEXT_BYTES), limits.TEXT_VALUES),
+        ("A manifest", mib(limits.SNIFF_BYTES), mib(limits.RESULTS_BYTES)),
+        ("A YAML file", mib(limits.YAML_BYTES)),
+        ("One record of an event", mib(limits.EVENT_RECORD_BYTES)),
+        ("One record of a W&B", mib(limits.WANDB_RECORD_BYTES)),
+        ("A pickle", mib(limits.PICKLE_BYTES)),
+        ("A model", limits.TENSORS),
+        ("A checkpoint's other", mib(limits.VALUE_BYTES), limits.VALUE_TEXT_LENGTH),
+        ("A log can have", limits.LOG_LAUNCHES),
+        ("A call under", mib(limits.CALL_BYTES)),
+        ("A batch of", mib(limits.PUSH_BYTES)),
+        ("An upload", mib(limits.SUPPORT_FILE_BYTES)),
+        ("Any other request", mib(limits.REQUEST_BYTES)),
+    ]:
+        (line,) = re.findall(rf"(?m)^(?:\| )?{row}.*", text)
+        for value in values:
+            assert f" {value if isinstance(value, str) else format(value, ',')}" in line
 
 
 def test_nothing_lacks_its_help_or_its_mention():
@@ -43,24 +101,21 @@ def test_nothing_lacks_its_help_or_its_mention():
     assert all(recipe.sql in manual for recipe in Registry("never-opened.db").cookbook())
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", "examples/README.md"]
-    + [f"docs/{name}.md" for name in ("cookbook", "concepts", "exports", "deploying", "report")],
-)
-def test_the_commands_run(checkout, page):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    lines = [line for line in lines if re.match(r"registry (?!serve)(?!.*://)", line)]
-    assert lines
-    for line in lines:
-        done = CliRunner().invoke(cli, shlex.split(line, comments=True)[1:], catch_exceptions=False)
-        assert (done.exit_code, bool(done.stdout)) == (0, True), f"{line}\n{done.output}"
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.name)
+def test_the_commands_run_and_print_what_is_shown(checkout, page):
+    """Run a page's commands in order. In the output that is shown, "..." stands for any text.
 
-
-def test_shown_output_is_true(checkout):
-    (session,) = blocks("README.md", "console")
-    for line, shown in re.findall(r"\$ registry (.*)\n([^$]*)", session):
-        assert CliRunner().invoke(cli, shlex.split(line)).stdout.strip() == shown.strip()
+    It is that of a terminal of 100 columns. Output with a path is that of a pipe instead, since a
+    terminal's layout would depend on where the checkout is.
+    """
+    if page.name == "start.md":
+        Path("registry.db").unlink()
+    for words, shown in examples(page):
+        env = {} if ".../" in shown else {"COLUMNS": "100"}
+        done = run("registry.db", *words, status=int(shown.startswith("Error: ")), env=env)
+        printed, flags = done.stdout + done.stderr, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert printed, words
+        assert doctest.OutputChecker().check_output(shown, printed, flags), printed
 
 
 @pytest.mark.parametrize("page", ["docs/apis.md", "docs/exports.md"])

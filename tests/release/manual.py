@@ -193,10 +193,10 @@ def is_listed_as_removed(item, changelog):
     """Return whether a "### Removed" section of the changelog names this item in backticks.
 
     A Python name may lack its leading packages, and a module or a class covers what is in it.
-    In a table only the first column counts, since the others name what to use instead.
+    The items of a nested list do not count, since they name what to use instead.
     """
     sections = re.findall(r"^### Removed\n(.*?)(?=^#|\Z)", changelog, re.MULTILINE | re.DOTALL)
-    listed = code_spans(re.sub(r"(?m)^(\|[^|\n]*).*", r"\1", "".join(sections)))
+    listed = code_spans(re.sub(r"(?m)^ +- .*", "", "".join(sections)))
     kind, _, name = item.partition(" ")
     if kind == "python":
         inner = name.removeprefix("registry.").removeprefix("plugins.")

@@ -76,7 +76,7 @@ def test_a_missing_item_is_noticed(item):
 
 
 def test_only_what_the_changelog_lists_may_be_removed():
-    changelog = "### Removed\n\n| `rows`, `registry runs --old` | Use `Curve`. |\n### Added\n`Run`"
+    changelog = "### Removed\n\n- `rows`, `registry runs --old`\n  - Use `Curve`.\n### Added\n`Run`"
     for item, is_listed in {
         "python registry.plugins.rows.split": True,
         "command registry runs --old": True,
