@@ -99,7 +99,8 @@ class SeriesBlocks:
         return [(at, value) for at, value in self._known[step]]
 
     def _step_in(self, block: int, step: int, shift: int) -> Any:
-        """Return a block's first step from `step` on, or with a shift of -1 the one before it."""
+        """Return a block's first step that is at least `step`, or with `shift` -1 the step before
+        that."""
         steps = self._points(block)[0]
         at = int(steps.searchsorted(step)) + shift
         return int(steps[at]) if at >= 0 else None
@@ -129,13 +130,14 @@ class SeriesBlocks:
                 return
             is_new = np.append(True, steps[1:] > steps[:-1])
             own = slice(1 if begin else 0, None)
-            parts.append(self._summed(steps[own], values[own], is_new[own]))
+            parts.append(self._summarized(steps[own], values[own], is_new[own]))
         self.blocks = np.concatenate(parts)
 
-    def _summed(
+    def _summarized(
         self, steps: NDArray[np.int64], values: NDArray[np.float64], is_new: NDArray[np.bool_]
     ) -> Blocks:
-        """Sum points up in blocks. `is_new` marks those whose step differs from the one before."""
+        """Summarize points in blocks of `width`. `is_new` marks each point that begins a new
+        step."""
         is_kept = np.ones(len(steps), bool) if self._cut is None else steps < self._cut
         is_finite = is_kept & np.isfinite(values)
         logarithms = np.log(np.where(values > 0, values, 1))
@@ -169,7 +171,7 @@ def _merged(blocks: Blocks, factor: int) -> Blocks:
 
 
 def _in_pairs(cells: NDArray[Any], join: np.ufunc, factor: int) -> NDArray[Any]:
-    """Join neighbours in pairs, until each `factor` cells have become one."""
+    """Reduce each `factor` neighbouring cells to one, by applying `join` to pairs."""
     for _ in range(factor.bit_length() - 1):
         cells = join(cells[0::2], cells[1::2])
     return cells

@@ -54,6 +54,8 @@ class _FileAsChild(StoredBehavior):
 
     @property
     def run(self) -> RunRow:
+        """Return a placeholder run at the results file's location, so that paths resolve from
+        there."""
         at = self.location
         names = dict.fromkeys(("name", "ref", "location", "folder", "found_at"), at)
         return RunRow(run_id=0, project="", framework="", first_seen_at=0, host=self.host, **names)  # type: ignore[arg-type]
@@ -83,7 +85,8 @@ def find_model(facts: Facts, named: NamedModel, known: str | None = None) -> Che
 
 
 def _held_at_path(facts: Facts, named: NamedModel, near: str) -> list[Saved]:
-    """List the checkpoints that have been at a path, as it is meant from the file at `near`."""
+    """List the checkpoints that have been at the model path which the results file at `near`
+    names."""
     child = _FileAsChild(facts, 0, "", near, named.host)
     reference = ReferenceRow.to_path(0, named.path, maybe_external=named.is_exact)
     # A match that is only possible needs weights to confirm it, and a result has none.
@@ -109,14 +112,14 @@ def _held_at_path(facts: Facts, named: NamedModel, near: str) -> list[Saved]:
 def _saved_at(behavior: StoredBehavior, location: str) -> list[CheckpointRow]:
     """Return the checkpoints that have had weights in this file, or directly in this folder."""
 
-    def is_there(file: FileRow) -> bool:
+    def is_at_location(file: FileRow) -> bool:
         at = locations.folded(locations.join(behavior.run.folder, file.path))
         # A loader that is given a folder takes no GGUF file from it.
         is_loaded = file.role == "weights" and not at.endswith(".gguf")
         return wanted == at or (is_loaded and wanted == locations.parent(at))
 
     wanted = locations.folded(location)
-    return [c for c in behavior.own(CheckpointRow) if any(map(is_there, behavior.files(c)))]
+    return [c for c in behavior.own(CheckpointRow) if any(map(is_at_location, behavior.files(c)))]
 
 
 def _is_too_new(saved: Saved, named: NamedModel) -> bool:
@@ -156,7 +159,7 @@ def _has_size(saved: Saved, named: NamedModel) -> bool:
 
 
 def as_row(location: str, host: str, results: "Results") -> ResultFileRow:
-    """Make the row of a file of results."""
+    """Build the database row for a file of evaluation results."""
     stated = replace(results, is_exact=False, is_overwritten=False).as_json()
     digest = xxhash.xxh3_128_hexdigest(stated.encode())
     return ResultFileRow(
@@ -170,7 +173,8 @@ def as_row(location: str, host: str, results: "Results") -> ResultFileRow:
 
 
 def update_results(transaction: Transaction) -> None:
-    """Put the results of all stored files on their models, and note why any are on none."""
+    """Attach the results in each stored evaluation file to its checkpoint, or record why none was
+    found."""
     connection = transaction.connection
     files = rows.load(connection, ResultFileRow)
     if not files:

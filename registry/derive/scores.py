@@ -112,7 +112,8 @@ def score_run(
 
 
 def _numbered(checkpoints: list[CheckpointRow], files: list[FileRow]) -> set[int]:
-    """Return the ids of checkpoints whose paths have their step or epoch, give or take 1."""
+    """Return the ids of checkpoints whose file names contain their step or epoch, give or take
+    1."""
     counts = {c.checkpoint_id: {c.step, c.epoch} - {None} for c in checkpoints}
     return {
         file.checkpoint_id

@@ -58,12 +58,12 @@ class StepCurve:
 
     @cached_property
     def finite(self) -> NDArray[Any]:
-        """The finite points, as rows of a step and a value."""
+        """Return the finite points, as rows of a step and a value."""
         return np.column_stack([self.steps, self.values])[np.isfinite(self.values)]
 
     @cached_property
     def steady(self) -> SteadyCurve:
-        """The curve without its noise."""
+        """Return the smoothed curve."""
         return SteadyCurve(self.finite)
 
     @cached_property
@@ -113,18 +113,18 @@ class LongStepCurve(StepCurve):
         shares = (2 * counts.cumsum() - counts) * stretches // (2 * counts.sum())
         begins = np.unique(shares, return_index=True)[1]
 
-        def mean(name: str) -> NDArray[np.float64]:
+        def mean_of_blocks(name: str) -> NDArray[np.float64]:
             return np.add.reduceat(blocks[name], begins) / np.add.reduceat(counts, begins)
 
         lowest = np.minimum.reduceat(blocks["lowest"], begins)
         highest = np.maximum.reduceat(blocks["highest"], begins)
         with np.errstate(over="ignore"):
-            values = np.clip(mean("values") / SCALE, lowest, highest)
+            values = np.clip(mean_of_blocks("values") / SCALE, lowest, highest)
             peaked = np.where(highest == highest.max(), highest, values)
             if lowest.min() > 0 and spans_magnitudes(peaked):
-                values = np.clip(np.exp(mean("logarithms")), lowest, highest)
+                values = np.clip(np.exp(mean_of_blocks("logarithms")), lowest, highest)
         steps, once = np.unique(
-            np.clip(mean("steps"), -9e18, 9e18).astype(np.int64), return_index=True
+            np.clip(mean_of_blocks("steps"), -9e18, 9e18).astype(np.int64), return_index=True
         )
         super().__init__(steps, values[once])
 
@@ -188,7 +188,7 @@ class ScoringCurve:
 
     @cached_property
     def followed(self) -> StepCurve:
-        """The curve across all launches, without the steps that a resume trained again."""
+        """Return the curve across all launches, without the steps that a resume trained again."""
         return self._joined(self._followed, _FEWEST_BLOCKS)
 
     def blocks(self) -> list[BlocksRow]:
@@ -226,7 +226,7 @@ class ScoringCurve:
                     checkpoint.launch_id = saver
 
     def _passing(self, step: int) -> list[int]:
-        """Return the launches whose points run over a step, oldest first."""
+        """Return the ids of the launches that trained through a step, oldest first."""
         passing = []
         for row, _ in self._followed:
             first, last = row.first_step or 0, row.last_step or 0
@@ -309,14 +309,16 @@ class ScoringCurve:
         return self.followed.level(step)
 
     def _is_off(self, checkpoint: CheckpointRow) -> bool:
-        """Return whether a later launch trained through a checkpoint's step again."""
+        """Return whether a checkpoint is on an abandoned branch: a later launch trained through its
+        step again."""
         step, saver = self._steps[checkpoint.checkpoint_id], self._savers[checkpoint.checkpoint_id]
         cuts = [row.abandoned_from for row in self._series[saver]]
         is_abandoned = any(cut is not None and cut <= step for cut in cuts)
         return is_abandoned or saver in self._passing(step)[:-1]
 
     def _of_launch(self, launch_id: int, *, alone: bool) -> StepCurve:
-        """Return a launch's points, and unless `alone`, those that led up to them."""
+        """Return a launch's curve, preceded by the earlier launches' points unless `alone` is
+        set."""
         if (launch_id, alone) not in self._curves:
             parts: list[_CutSeries] = [(row, None) for row in self._series[launch_id]]
             if parts and not alone:

@@ -23,22 +23,22 @@ def set_steady(
     followed, direction = curve.followed, behavior.score_direction
     sign, has_noise = -1 if direction == "min" else 1, len(followed.finite) >= _FEWEST_POINTS
 
-    def note(row: BehaviorRow | CheckpointRow, level: Level | Landmark | None) -> None:
+    def set_steady_score(row: BehaviorRow | CheckpointRow, level: Level | Landmark | None) -> None:
         row.steady_score = level.value if level else None
         row.steady_error = level.error if level and has_noise else None
 
     for checkpoint in checkpoints:
-        note(checkpoint, None if checkpoint.own_nonfinite else curve.level(checkpoint))
+        set_steady_score(checkpoint, None if checkpoint.own_nonfinite else curve.level(checkpoint))
     behavior.steady_score = behavior.steady_error = behavior.steady_step = behavior.landmarks = None
     if direction is None:
         return
     if ranked := by_steady(checkpoints, direction):
         behavior.steady_step = ranked[0].step
-        note(behavior, curve.level(ranked[0]))
+        set_steady_score(behavior, curve.level(ranked[0]))
     elif len(followed.finite):
         (peak,) = _levels_at(followed, [followed.extreme(sign)])
         behavior.steady_step = peak.step
-        note(behavior, peak)
+        set_steady_score(behavior, peak)
     if len(followed.finite) >= _FEWEST_TO_JUDGE:
         behavior.landmarks = _landmarks(followed, sign, [])
     elif not len(followed.finite):
@@ -60,7 +60,8 @@ def _landmarks_of_scores(checkpoints: list[CheckpointRow], sign: int) -> str | N
 
 
 def _landmarks(curve: StepCurve, sign: int, more: list[int]) -> str:
-    """Return as JSON a curve's smoothed start, peak, trough and end, and its values at `more`."""
+    """Return as JSON a curve's smoothed start, peak, trough and end, and its values at the steps in
+    `more`."""
     first, last = curve.ends()
     steps = [first, curve.extreme(sign), curve.extreme(-sign), last, *more]
     return json.dumps(_levels_at(curve, steps))

@@ -61,7 +61,8 @@ def _masked_cell(text: str, key: str) -> str:
 
 
 def _mask_cache(row: tables.CacheRow) -> None:
-    """Mask what was read from model files. Any other file with a secret is read again."""
+    """Mask the secrets in a run's cache, if it has any. Entries other than models and hashes are
+    then dropped, to be read again."""
     versions, notes = cache.unpack(row.cache)
     plain = list(notes.values())
     if versions is None or json.dumps(masked(plain)) == json.dumps(plain):

@@ -315,7 +315,7 @@ def _value(cell: str) -> float | int | str:
 
 
 def _look_for_points(columns: dict[str, CsvColumn], state: TableState) -> tuple[int, str] | None:
-    """Set in `state` whether some number proves that the table uses decimal points.
+    """Record in `state` whether some number proves that the table writes decimals with a point.
 
     Without such proof, returns the line and text of the first number like 1.234, if any.
     """

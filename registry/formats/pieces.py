@@ -54,7 +54,7 @@ class Bookmark:
     progress: TableState = field(default_factory=TableState)
 
     def plain(self) -> dict[str, Any]:
-        """Return it as data that JSON can hold."""
+        """Return the bookmark as a dict that JSON can hold."""
         return asdict(self)
 
     @staticmethod

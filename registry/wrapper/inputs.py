@@ -83,7 +83,7 @@ def _is_data(path: str) -> bool:
 
 
 def in_brief(paths: list[str]) -> list[str]:
-    """Shorten a list of data files, by putting the fullest folder in place of its files."""
+    """Shorten a long list of data files, by naming a folder in place of the many files in it."""
     while len(paths) > _MOST_DATA:
         inside = defaultdict(list)
         for path in paths:
@@ -135,11 +135,11 @@ class Identifier:
         self._asked: set[tuple[str, int]] = set()
         self._found: dict[tuple[str, int], dict[str, Any]] = {}
         self._models = 0
-        threading.Thread(target=self._work, daemon=True).start()
+        threading.Thread(target=self._hash_queued_files, daemon=True).start()
 
     @property
     def done(self) -> int:
-        """Count the files that it has finished with."""
+        """Count the files that have been hashed so far."""
         return len(self._found)
 
     @property
@@ -147,7 +147,8 @@ class Identifier:
         return self.done < len(self._asked)
 
     def identify(self, path: str, read: FileRead) -> dict[str, Any]:
-        """Return what is known of a file's content so far, and have it worked out if it is new."""
+        """Return a file's hashes if they are ready, and else queue it for hashing in the
+        background."""
         key, is_model = (path, read.stamp), holds_weights(path) and not read.is_data
         is_affordable = (
             self._models < _MOST_MODELS if is_model else read.size < _LARGEST_HASHED_DATA
@@ -158,7 +159,8 @@ class Identifier:
             self._waiting.put((path, read))
         return self._found.get(key, {})
 
-    def _work(self) -> None:
+    def _hash_queued_files(self) -> None:
+        """Hash the queued files for ever, at low priority, in a background thread."""
         with suppress(OSError, AttributeError):
             os.nice(10)
         while True:

@@ -48,7 +48,8 @@ class Journal:
         self.programs: dict[str, Program] = defaultdict(Program)
 
     def catch_up(self) -> bool:
-        """Take in the lines that were added. Returns whether there were any."""
+        """Read the events that the training has appended to the journal, and return whether there
+        were any."""
         before = self._offset
         with suppress(FileNotFoundError), open(self._path, "rb") as stream:
             stream.seek(before)
@@ -58,10 +59,12 @@ class Journal:
                 self._offset += len(line)
                 # A full disk can cut a line short.
                 with suppress(SyntaxError, ValueError, TypeError):
-                    self._add(*ast.literal_eval(line.decode()))
+                    self._add_event(*ast.literal_eval(line.decode()))
         return self._offset > before
 
-    def _add(self, at: float, name: str, event: str, text: str, *details: Any) -> None:
+    def _add_event(self, at: float, name: str, event: str, text: str, *details: Any) -> None:
+        """Record one event of the process `name`: a file read or written, its imports, an error and
+        so on."""
         program = self.programs[name]
         if event in ("read", "data"):
             path, (size, stamp) = _resolved(text), details

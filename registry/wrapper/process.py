@@ -56,27 +56,27 @@ def _supervise(job: Job, environment: dict[str, str]) -> int:
     #: Signals, and None once the command has ended.
     arrivals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
 
-    def catch(numbers: list[int]) -> None:
+    def queue_signals(numbers: list[int]) -> None:
         for number in numbers:
             signal.signal(number, lambda number, _: arrivals.put(number))
 
     # The command inherits a signal as ignored, as under nohup, only if it is not caught yet.
-    catch([number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN])
+    queue_signals([number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN])
     try:
         child = subprocess.Popen(job.command, env=environment, close_fds=False)
     except OSError as error:
         warn(f"cannot run {job.command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    catch(_PASSED_ON)
+    queue_signals(_PASSED_ON)
     witness = _start_witness()
 
-    def wait() -> None:
+    def wait_for_command() -> None:
         child.wait()
         arrivals.put(None)
 
     recorder = threading.Thread(target=_record, args=[job], daemon=True)
     try:
-        threading.Thread(target=wait, daemon=True).start()
+        threading.Thread(target=wait_for_command, daemon=True).start()
         recorder.start()
     except RuntimeError as error:
         warn(f"nothing is recorded: {describe_error(error)}")
@@ -116,13 +116,15 @@ def _start_witness() -> subprocess.Popen[bytes] | None:
 
 
 def _died_of(witness: subprocess.Popen[bytes] | None, number: int) -> bool:
+    """Return whether the idle helper process was killed by this signal, which the whole job then
+    got."""
     with suppress(subprocess.TimeoutExpired):
         return witness is not None and witness.wait(_SIGNAL_SECONDS) == -number
     return False
 
 
 def _record(job: Job) -> None:
-    """Write the manifests until the job has ended. A fault costs only them."""
+    """Keep the run manifests up to date until the job ends. An error here only prints a warning."""
     try:
         from registry.wrapper.recorder import Recorder
 

@@ -200,7 +200,8 @@ class Recorder:
         }
 
     def _last_saves(self, folder: str, output: Output) -> dict[str, str]:
-        """Sample the last weight files, by which an ingest can tell if they are still there."""
+        """Return a quick hash of each of the last weight files, by which an ingest can tell if they
+        were overwritten."""
         saves = [path for path in output.saves if path in output.files]
         if self._ended_at is None and saves:
             # The newest may be half written, and a file without a number may be written again.
@@ -229,10 +230,13 @@ class Recorder:
             resumed.update(map(_checkpoint_folder, filter(roles.is_resume_state, program.reads)))
 
         def is_own(path: str) -> bool:
+            """Return whether a file that was read is this run's own output, or was deleted from its
+            folder."""
             is_gone = locations.is_within(path, folder) and not os.path.exists(path)
             return is_gone or path in output.files
 
         def describe(path: str, kind: str, read: FileRead | None) -> dict[str, Any]:
+            """Build the manifest's entry for one input: its path, size and hashes."""
             known: dict[str, Any] = {
                 "kind": kind,
                 "path": path,

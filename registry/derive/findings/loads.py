@@ -109,7 +109,8 @@ def _link_advice(behavior: StoredBehavior) -> str:
 
 
 def _manifests(behavior: StoredBehavior) -> list[ManifestRow]:
-    """Return the run's load manifests, but only for its lead behavior, to report them once."""
+    """Return the run's load manifests for its main behavior and none for others, so that each is
+    reported once."""
     is_lead = behavior.name == behavior.run.lead_behavior
     return behavior.facts.of(ManifestRow, behavior.run_id) if is_lead else []
 
@@ -216,15 +217,15 @@ def _points_before(
         return behavior.points(series)
     from registry.store.points import read_points
 
-    def read(begin: int, end: int) -> list[tuple[int, float]]:
+    def points_between(begin: int, end: int) -> list[tuple[int, float]]:
         found = read_points(behavior.facts.connection, [series.series_id], begin, end)
         return list(zip(found["step"].tolist(), found["value"].tolist(), strict=True))
 
     last = (
         resumed_at if series.abandoned_from is None else min(resumed_at, series.abandoned_from - 1)
     )
-    end = bisect_right(range(series.points), last, key=lambda at: read(at, at + 1)[0][0])
-    near = [point for point in read(max(end - _NEAR, 0), end) if math.isfinite(point[1])]
+    end = bisect_right(range(series.points), last, key=lambda at: points_between(at, at + 1)[0][0])
+    near = [point for point in points_between(max(end - _NEAR, 0), end) if math.isfinite(point[1])]
     marks = ((series.first_step, series.first_value), (series.highest_step, series.highest))
     far = [(s, v) for s, v in marks if near and s is not None and v is not None and s < near[0][0]]
     return [point for point in (*far, *near) if point[0] <= last]

@@ -61,8 +61,9 @@ def _resolve(
 ) -> Parent | None:
     """Find the run and checkpoint that a loaded path means, or None if it is the run's own."""
 
-    def parent(behavior: StoredBehavior | None, fork: forks.Fork) -> Parent:
-        """Make the reference's `Parent` from the behavior and fork that were found for it."""
+    def as_parent(behavior: StoredBehavior | None, fork: forks.Fork) -> Parent:
+        """Build the `Parent` that the reference means, given its run and the checkpoint that was
+        loaded."""
         evidence = f"{reference.source}: {reference.reason}"
         return Parent(
             behavior=behavior,
@@ -80,7 +81,7 @@ def _resolve(
     if reference.run_pattern is not None:
         latest = _latest_match(child, reference, searched_keys)
         behavior, checkpoint = latest or (None, None)
-        return parent(behavior, forks.Fork(checkpoint))
+        return as_parent(behavior, forks.Fork(checkpoint))
     at = reference.loaded_at or child.began_at
     inside = "/".join(locations.path_parts(reference.text))
     own_files = child.facts.of(FileRow, child.run_id)
@@ -119,14 +120,14 @@ def _resolve(
         fork = forks.find_fork(child, behavior, reference, match.rest, at)
         if fork.how == forks.BY_TIME and _vanished_unconfirmed(child, behavior):
             unknown = forks.Fork(how="it may have trained on after its last ingest")
-            return replace(parent(behavior, unknown), certainty="inferred")
+            return replace(as_parent(behavior, unknown), certainty="inferred")
         if behavior in contested:
             how = "it was written under that name, which another run has had too"
-            return replace(parent(behavior, replace(fork, how=how)), certainty="inferred")
-        return parent(behavior, fork)
+            return replace(as_parent(behavior, replace(fork, how=how)), certainty="inferred")
+        return as_parent(behavior, fork)
     if (behavior := _parent_by_hash(child, reference, searched_keys)) is not None:
-        return parent(behavior, forks.find_fork(child, behavior, reference, "", at))
-    unmatched = parent(None, forks.Fork(how=note))
+        return as_parent(behavior, forks.find_fork(child, behavior, reference, "", at))
+    unmatched = as_parent(None, forks.Fork(how=note))
     unmatched.is_external |= not (note or reference.continues) and looks_published(reference.text)
     return unmatched
 
@@ -188,7 +189,8 @@ def _could_be_parent(
 def _is_believable(
     child: StoredBehavior, match: paths.PathMatch, behavior: StoredBehavior, reference: ReferenceRow
 ) -> bool:
-    """Return whether a path match is sure, or is backed well enough by a hash or by weights."""
+    """Return whether a run that matches a loaded path is credible as the parent: by the path alone,
+    by a hash or by similar weights."""
     if match.trust == "sure" or forks.by_hash(behavior, reference) is not None:
         return True
     related = are_related(child, behavior)
@@ -334,7 +336,8 @@ def base_rows(adapter: StoredBehavior, searched_keys: set[str]) -> Iterator[Base
 
 
 def needed_base(adapter: StoredBehavior, checkpoint: CheckpointRow) -> BaseModelRow | None:
-    """Return the base that a checkpoint needs. It needs none if it holds a whole model."""
+    """Return the base model that an adapter's checkpoint needs, or None if it holds a whole
+    model."""
     bases = adapter.own(BaseModelRow)
     if not bases:
         return None
@@ -343,7 +346,8 @@ def needed_base(adapter: StoredBehavior, checkpoint: CheckpointRow) -> BaseModel
 
 
 def base_checkpoint(adapter: StoredBehavior, base: BaseModelRow) -> CheckpointRow | None:
-    """Return the base's checkpoint, or None if it is not known. One that can be had goes first."""
+    """Return the checkpoint of an adapter's base model, or None. Prefers a complete, available
+    copy."""
     if base.base_run_id is None or base.base_content is None:
         return None
     saved = adapter.facts.of(CheckpointRow, base.base_run_id)

@@ -47,7 +47,7 @@ def update_descent(transaction: Transaction, run_ids: list[int]) -> None:
 def _set_timing(
     connection: sa.Connection, found: dict[Node, DescentRow], parents: dict[Node, list[EdgeRow]]
 ) -> None:
-    """Set `is_partly_timed` on each of these rows."""
+    """Record on each descent row whether part of its training has no start and end times."""
     launches: dict[Node, list[LaunchRow]] = defaultdict(list)
     for launch in rows.load_by(connection, LaunchRow, "run_id", {run_id for run_id, _ in found}):
         launches[launch.run_id, launch.behavior].append(launch)

@@ -50,12 +50,13 @@ def update_edges(transaction: Transaction, run_ids: list[int]) -> None:
 
 
 def _prover(facts: Facts, run_ids: list[int]) -> Callable[[StoredBehavior], list[Parent]]:
-    """Return a function that gives the parents which arithmetic proves for one of these runs."""
+    """Return a function that gives a saved model's parents, as proven by arithmetic on weights."""
     if all(facts.run(run_id).kind != "model" for run_id in run_ids):
         return lambda behavior: []
     from registry.derive.lineage.proofs.parents import ProvenParents
 
     def stated_parents(behavior: StoredBehavior) -> list[StoredBehavior]:
+        """Return the parents that a behavior has without any proof by arithmetic."""
         original = find_original(facts, behavior.run_id, set())
         return list(filter(None, map(facts.parent, _edges_of(behavior, original, set(), []))))
 

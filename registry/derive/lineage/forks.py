@@ -177,7 +177,8 @@ def _save_interval(parent: StoredBehavior) -> float:
 def _saved_nothing_since(
     parent: StoredBehavior, newest: CheckpointRow, before: list[LaunchRow]
 ) -> bool:
-    """Return whether none of these launches can have saved after checkpoint `newest`."""
+    """Return whether the parent's launches in `before` cannot have saved a checkpoint after
+    `newest`."""
     step = newest.step or 0
     for launch in before:
         if (launch.ended_at or 0) >= (newest.created_at or 0) and (launch.last_step or 0) > step:

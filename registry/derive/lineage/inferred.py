@@ -218,7 +218,7 @@ def _by_frozen_tensor(child: StoredBehavior, searched_keys: set[str]) -> Parent 
 
 
 def _earlier_checkpoints(child: StoredBehavior, *tests: rows.Test) -> list[ParentCandidate]:
-    """Find other runs' checkpoints that pass the tests and are older than the child.
+    """Find other runs' checkpoints that meet the SQL conditions and are older than the child.
 
     Returns none if there are too many.
     """

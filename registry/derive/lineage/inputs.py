@@ -47,7 +47,7 @@ def with_parent_from_inputs(
     has_data = any(row.kind == "data" for row in child.facts.of(InputRow, child.run_id))
     is_derived = any(each.kind in ("merged", "converted") for each in declared)
     is_trained = child.run.kind == "training" or (has_data and not is_derived)
-    parent = _parent(child, searched_keys) if is_trained else None
+    parent = _parent_among_inputs(child, searched_keys) if is_trained else None
     if parent is None:
         return declared
     named = [each for each in declared if each.behavior and each.kind != "adapter"]
@@ -63,8 +63,9 @@ def with_parent_from_inputs(
     return [*bases, parent, *(each for each in others if each in named and each.continues)]
 
 
-def _parent(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:
-    """Return the one model that was read and that the child can have started from."""
+def _parent_among_inputs(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:
+    """Return the model that the child's training read and started from, or None unless exactly one
+    fits."""
     from registry.formats.models.sketch import similarity
 
     read = [row for row in child.facts.of(InputRow, child.run_id) if row.may_be_parent]
@@ -136,7 +137,8 @@ def _find(child: StoredBehavior, row: InputRow, searched_keys: set[str]) -> Pare
 def _by_content(
     child: StoredBehavior, row: InputRow, places: list[str], searched_keys: set[str]
 ) -> tuple[StoredBehavior, CheckpointRow] | None:
-    """Find the checkpoint with the weights that were read. Of copies, the one at their path."""
+    """Find the checkpoint whose weights a training read. Among copies, prefer the one at a path in
+    `places`."""
     if row.weights is None and row.sha256 is None:
         return None
     facts = child.facts

@@ -72,7 +72,7 @@ def matches(
 def _places(
     child: StoredBehavior, names: list[str], leaves: set[str], ends: range
 ) -> list[PlaceRow]:
-    """Load the folders where runs are or were that are named like one of `leaves`.
+    """Load the present and past folders of runs whose last name is one of `leaves`.
 
     If there are many, only those count that the loaded path can reach from above the child. `names`
     are that path's parts, and `ends` the positions at which a run's folder may end.
@@ -114,7 +114,8 @@ class _WrittenPath:
         self._climbs = ".." in locations.path_parts(text)
 
     def judge(self, location: str, places: list[PlaceRow], end: int) -> PathMatch | None:
-        """Rate how surely the path's first `end` parts mean the run folder at `location`.
+        """Match the first `end` parts of a loaded path to the run folder at `location`, and rate
+        how sure that is.
 
         Returns None if they do not fit.
         """
@@ -287,7 +288,8 @@ def _without_backups(
 def is_contested(
     match: PathMatch, chosen: StoredBehavior, behaviors: list[StoredBehavior], at: float | None
 ) -> bool:
-    """Return whether `chosen` only names the folder in its settings, and a rival was in it."""
+    """Return whether the chosen parent matches a path only by its settings, while another run was
+    really there."""
     places = {place.run_id: place for place in match.places}
     if not chosen.output_folder or places[chosen.run_id].since is not None:
         return False
@@ -298,7 +300,8 @@ def is_contested(
 
 
 def was_written_to(behavior: StoredBehavior, match: PathMatch) -> bool:
-    """Return whether a run was seen in the folder, or its output path ends as the match does.
+    """Return whether a run really wrote to the matched folder: it was seen there, or its output
+    path ends alike.
 
     The last name alone is not enough, since each project and task can have such a folder.
     """
@@ -310,13 +313,14 @@ def was_written_to(behavior: StoredBehavior, match: PathMatch) -> bool:
 
 
 def _had_name_in_time(child: StoredBehavior, behavior: StoredBehavior, place: PlaceRow) -> bool:
-    """Return whether a run began under this name, or was seen with it before the child."""
+    """Return whether a possible parent had this folder name from its start, or before the child was
+    first seen."""
     was_seen = place.since is not None and place.since < child.run.first_seen_at
     return was_seen or behavior.output_folder[-1:] in ([], [place.leaf])
 
 
 def _could_be_there(behavior: StoredBehavior, place: PlaceRow, at: float | None) -> bool:
-    """Return whether a run can have been at this place at time `at`."""
+    """Return whether a run can have been in this folder at time `at`."""
     if at is None:
         return True
     if behavior.began_at is not None and behavior.began_at > at:

@@ -69,6 +69,7 @@ class Member:
 
     @cached_property
     def is_trained(self) -> bool:
+        """Return whether some run is known to have produced these weights by training."""
         return any(holder.is_trained for holder in self.holders)
 
     @property
@@ -88,11 +89,11 @@ class Table(NamedTuple):
     norms: Values
 
     def row(self, member: Member) -> Values:
-        """Return the values of a model in the table's columns."""
+        """Return a model's sampled weights, lined up with the table's columns."""
         return member.samples.like(self.layout)[self.is_column]
 
     def distances(self, values: Values) -> Values:
-        """Return the squared distance of each row from these values."""
+        """Return the squared distance from these sampled weights to each model in the table."""
         return np.maximum(self.norms - 2 * (self.values @ values) + values @ values, 0)
 
 
@@ -111,7 +112,7 @@ class Family:
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        """Load the samples of all its weights, in the order of their digests."""
+        """Load the sampled values of each related set of weights, keyed and sorted by digest."""
         found = {}
         for row in rows.load_by(self.connection, SamplesRow, "weights", self.holders):
             if decoded := samples.decode(row.samples):
@@ -119,7 +120,8 @@ class Family:
         return dict(sorted(found.items()))
 
     def table(self, model: Member) -> Table:
-        """Line up a few hundred of a model's values with those of each member."""
+        """Return a matrix of a few hundred sampled weights, with a row for each related model that
+        shares most of this one's tensors."""
         layout = samples.thinned(model.samples.layout, _SEARCHED_VALUES)
         if layout not in self._tables:
             members = list(self.members.values())
@@ -133,7 +135,8 @@ class Family:
         return self._tables[layout]
 
     def by_distance(self, model: Member) -> Iterator[tuple[Member, float]]:
-        """Yield the members, the nearest to a model first, each with |member - model| / |model|."""
+        """Yield the related models, the nearest first, each with its relative distance |other -
+        model| / |model|."""
         table = self.table(model)
         values = table.row(model)
         if values.any():
@@ -142,7 +145,8 @@ class Family:
                 yield table.members[row], float(distances[row])
 
     def cosine(self, corner: str | None, first: str | None, second: str | None) -> float | None:
-        """Return the cosine of the angle at the weights `corner` between two others, by digest."""
+        """Return the cosine between `first - corner` and `second - corner`, three models given by
+        digest."""
         found = [self.members.get(digest or "") for digest in (corner, first, second)]
         if found[0] is None or found[1] is None or found[2] is None:
             return None
@@ -165,7 +169,8 @@ class _Index:
         self._families: dict[int, Family] = {}
 
     def family(self, signature: int) -> Family:
-        """Return the weights that a chain of near signatures connects to this one."""
+        """Return the family of models whose signatures are near this one, directly or through each
+        other."""
         if signature not in self._families:
             is_found, pending = np.zeros(len(self._signatures), bool), _as_signs([signature])
             while len(pending):
@@ -186,7 +191,8 @@ def _as_signs(signatures: list[int]) -> NDArray[np.float32]:
 
 
 def _load_holders(connection: sa.Connection, test: Test) -> Iterable[tuple[str, int, Holder]]:
-    """Yield the digest, signature and checkpoint of all sampled weights that pass a test."""
+    """Yield the weights' digest, their signature and the checkpoint, for each sampled checkpoint
+    that meets an SQL condition."""
     for digest, signature, *cells in connection.execute(_HOLDERS.where(test)).all():
         yield digest, signature, Holder(*cells)
 
@@ -201,7 +207,8 @@ class Relatives:
         self._keys: dict[str | None, tuple[int, int | None] | None] = {None: None}
 
     def key_of(self, checkpoint: CheckpointRow) -> tuple[int, int | None] | None:
-        """Return the row length and the signature of a checkpoint's samples, if it has any."""
+        """Return the key for looking up a checkpoint's relatives: its matrices' row length and its
+        64-bit signature."""
         if checkpoint.weights not in self._keys:
             digests = self._facts.weights_in_batch(checkpoint) | {checkpoint.weights}
             keys = sa.select(SamplesRow.weights, SamplesRow.row_length, SamplesRow.signature)
@@ -215,7 +222,8 @@ class Relatives:
         return key is not None and key[1] is None
 
     def family_of(self, checkpoint: CheckpointRow) -> Family | None:
-        """Return a checkpoint's family. None for an adapter, or without samples."""
+        """Return the stored models that share a checkpoint's random initialisation. None for an
+        adapter, or without samples."""
         row_length, signature = self.key_of(checkpoint) or (0, None)
         return None if signature is None else self.family(row_length, signature)
 
@@ -243,7 +251,7 @@ _BY_FACTS: "WeakKeyDictionary[Facts, Relatives]" = WeakKeyDictionary()
 
 
 def relatives_in(facts: Facts) -> Relatives:
-    """Return the one lookup of families that lasts as long as these facts do."""
+    """Return the cached index of models with related weights, creating it on first use."""
     if facts not in _BY_FACTS:
         _BY_FACTS[facts] = Relatives(facts)
     return _BY_FACTS[facts]

@@ -49,7 +49,7 @@ def mark_affected_runs(transaction: Transaction, run_ids: list[int]) -> None:
 
 
 def _mark_relatives(facts: Facts, run_ids: list[int]) -> None:
-    """Mark the runs whose proven or suggested parents may be among these runs' weights."""
+    """Mark as stale the lineage of runs whose weights are related to those of these runs."""
     saved = [c for run_id in run_ids for c in facts.of(tables.CheckpointRow, run_id) if c.weights]
     if not saved:
         return

@@ -97,7 +97,7 @@ def _nearest_runs(child: StoredBehavior, first: "Member", family: "Family") -> I
 
 
 def _is_converted(behavior: StoredBehavior) -> bool:
-    """Return whether a model is only a cast or a copy of another, which then stands for it."""
+    """Return whether a model is only a cast or a copy of another model."""
     edge = behavior.main_edge
     is_derived = edge is not None and edge.kind in ("converted", "copied") and edge.parent_run_id
     return behavior.is_model and bool(is_derived)
@@ -147,7 +147,8 @@ def _losses(behavior: StoredBehavior) -> dict[str, tuple[float, float]]:
 
 
 def _lies_on_the_way(candidate: Candidate, own: list[CheckpointRow], family: "Family") -> bool:
-    """Return whether the two runs' courses allow that the child branched off at the candidate.
+    """Return whether the directions in which both runs' weights moved fit the child having started
+    from the candidate.
 
     Training moves away from where it began. So the child must not come nearer to its parent, and
     must not lie behind the parent's first checkpoint, where that run came from.

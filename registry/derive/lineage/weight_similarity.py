@@ -40,7 +40,8 @@ def are_related(child: StoredBehavior, other: StoredBehavior) -> bool | None:
 
 
 def _sketches(child: StoredBehavior, other: CheckpointRow) -> tuple[str, str] | None:
-    """Return the sketches of the child's earliest weights and of a checkpoint, if both exist."""
+    """Return the weight samples of the child's earliest checkpoint and of another, if both have
+    them."""
     own = earliest_weights(child)
     if own is None:
         return None

@@ -54,7 +54,8 @@ def _read(stream: BinaryIO, offset: int, size: int, tensor_tags: Sequence[str]) 
 
 
 def _identify(stream: BinaryIO, size: int) -> EventFile:
-    """Digest the first intact record, or say why this is no event file."""
+    """Return an empty `EventFile` with the hash and time of the first record. Raises FormatError if
+    it is no event file."""
     from registry.formats.events import framing, messages, wire
 
     start = framing.read_at(stream, 0, _FIRST_CHUNK)

@@ -35,7 +35,7 @@ class Collector:
                 columns, done = bulk.decode(batch)
             if columns:
                 times = np.concatenate([column.times for column in columns])
-                self._saw(float(times.max(initial=0, where=np.isfinite(times))))
+                self._update_latest_time(float(times.max(initial=0, where=np.isfinite(times))))
             batch = batch._replace(starts=batch.starts[~done], ends=batch.ends[~done])
         columns += self._decode_each(batch)
         columns.sort(key=lambda column: column.places[0])
@@ -60,7 +60,7 @@ class Collector:
             tag = next(iter(self._parts))
             self._found.scalars[tag] = _joined(self._parts.pop(tag))
 
-    def _saw(self, time: float) -> None:
+    def _update_latest_time(self, time: float) -> None:
         """Update the latest time seen in the file."""
         if self._latest < time < math.inf:
             self._latest = time
@@ -75,7 +75,7 @@ class Collector:
                 self._damage.add(batch.base + start - HEADER, f"a record is no event: {error}")
                 continue
             time = event.time or 0.0
-            self._saw(time)
+            self._update_latest_time(time)
             for index, point in enumerate(event.points):
                 row = (start + index, event.step or 0, point.value, time)
                 points[point.tag, point.encoding].append(row)

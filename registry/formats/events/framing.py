@@ -237,7 +237,8 @@ class _Chains:
         self._breaks = np.flatnonzero(following != np.append(self._places[1:], -1))
 
     def starting(self, at: int) -> NDArray[np.int64]:
-        """Return the starts of the short records that follow each other from `at`, if any."""
+        """Return the offsets of the consecutive short records from the offset `at` on, found in
+        advance."""
         first = int(self._places.searchsorted(at))
         if first == len(self._places) or self._places[first] != at:
             return self._places[:0]
@@ -260,7 +261,8 @@ def _all_intact(batch: RecordBatch) -> bool:
 
 
 def _possible_headers(data: bytes) -> list[int]:
-    """List the positions of plausible lengths, and last, the first too near the end to tell."""
+    """List the offsets at which a record may begin. The last is where too few bytes are left to
+    tell."""
     last = len(data) - HEADER
     lengths = at_every_byte(data, "<u8")[: last + 1]
     plausible = (lengths > 0) & (lengths <= limits.EVENT_RECORD_BYTES)

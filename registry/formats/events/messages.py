@@ -162,7 +162,8 @@ def _shape(data: bytes, tensor: dict[int, tuple[int, int]]) -> list[int]:
 
 
 def _number(data: bytes, span: tuple[int, int]) -> tuple[float, Slot | None] | None:
-    """Return the value of a tensor that holds one number, and where it lies."""
+    """Return the value of a scalar TensorProto with its position in the bytes, or None for any
+    other tensor."""
     tensor = spans(data, *span)
     dtype = varint(data, tensor[_DTYPE][0])[0] if _DTYPE in tensor else 0
     if dtype not in _NUMERIC or any(size != 1 for size in _shape(data, tensor)):

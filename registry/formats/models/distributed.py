@@ -81,6 +81,7 @@ class DataFiles:
         return len(self.sizes) == len(names)
 
     def read(self, name: str, offset: int, count: int) -> memoryview:
+        """Read bytes from one of the checkpoint's data files, keeping only a few of them open."""
         if name not in self._open:
             if len(self._open) >= _OPEN_AT_ONCE:
                 self._open.popitem()[1][1].close()
@@ -92,7 +93,7 @@ class DataFiles:
         return self._open[name][0].read(offset, count)
 
     def read_in_order(self) -> None:
-        """From now on, hash each file up to each read. See `ModelSource`."""
+        """Start hashing each open file as it is read, so that one pass gives tensors and hashes."""
         for source, _ in self._open.values():
             source.read_in_order()
 
@@ -189,27 +190,27 @@ class _Assembled:
         filled = np.zeros(shape, bool)
         for chunk, tensor in zip(self._chunks, self.tensors, strict=True):
             low = tuple(map(max, corner, chunk.corner))
-            high = map(min, _moved(corner, shape), _moved(chunk.corner, chunk.shape))
-            common = _moved(tuple(high), low, -1)
+            high = map(min, _shifted(corner, shape), _shifted(chunk.corner, chunk.shape))
+            common = _shifted(tuple(high), low, -1)
             if any(size <= 0 for size in common):
                 continue
             strides = tensor.strides or ()
-            start = tensor.offset + sum(map(mul, _moved(low, chunk.corner, -1), strides))
+            start = tensor.offset + sum(map(mul, _shifted(low, chunk.corner, -1), strides))
             view = Tensor(self._dtype, common, tensor.blob, start, strides, tensor.big_endian)
             budget = Budget(limits.VIEW_EXPANSION * tensor.blob.size, "a chunk is too scattered")
             with _in_part(chunk.file):
                 data = b"".join(view.chunks(budget))
             if common == shape:
                 return memoryview(data)
-            inside = _moved(low, corner, -1)
-            place = tuple(map(slice, inside, _moved(inside, common)))
+            inside = _shifted(low, corner, -1)
+            place = tuple(map(slice, inside, _shifted(inside, common)))
             box[place], filled[place] = np.frombuffer(data, box.dtype).reshape(common), True
         if not filled.all():
             raise FormatError("a tensor's chunks leave a part of it out")
         return box.reshape(-1).view(np.uint8).data
 
 
-def _moved(corner: Shape, by: Shape, sign: int = 1) -> Shape:
+def _shifted(corner: Shape, by: Shape, sign: int = 1) -> Shape:
     return tuple(at + sign * step for at, step in zip(corner, by, strict=True))
 
 
@@ -260,6 +261,7 @@ class Metadata:
         blobs = {name: _DataFile(files, name, size) for name, size in files.sizes.items()}
 
         def locate(name: str, corner: Shape | None) -> tuple[str, Region]:
+            """Return the data file and the byte range in which a tensor's chunk is stored."""
             if (stored := self._stored.get((name, corner))) is None:
                 raise FormatError(f"the metadata does not say where {name[:100]!r} is stored")
             with _in_part(file := self._names[stored.file]):
@@ -295,6 +297,7 @@ class Metadata:
 
 
 def _attributes(node: Any) -> dict[Any, Any]:
+    """Return an unpickled object's attributes, or raise FormatError if it has none."""
     if (found := fields(node)) is None:
         raise FormatError(_DAMAGED)
     return found

@@ -122,11 +122,12 @@ class MeasuredWeights:
         return key_matrices
 
     def sketch(self) -> str | None:
-        """Encode a small sample of the weights, to compare models by. None without matrices."""
+        """Encode a sketch: a small sample of the weights, by which models are compared. None
+        without matrices."""
         if not self._matrices:
             return None
         floats = [m for m in self._measures.values() if m.samples]
-        members = {self._as_trained(n).digest for n in self._measures if self._is_member(n)}
+        members = {self._as_trained(n).digest for n in self._measures if self._is_in_sketch(n)}
         return sketch.encode(
             self._sampled(), members, [m.samples for m in floats], {m.dtype for m in floats}
         )
@@ -169,7 +170,7 @@ class MeasuredWeights:
         values = memoryview(m.samples).cast("I")
         return len(set(values[:_FEW_VALUES])) == _FEW_VALUES or len(set(values)) >= _FEW_VALUES
 
-    def _is_member(self, name: str) -> bool:
+    def _is_in_sketch(self, name: str) -> bool:
         """Return whether a tensor's digest goes into the sketch.
 
         Vectors count too: two checkpoints may differ in nothing but a normalizer.

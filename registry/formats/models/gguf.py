@@ -71,6 +71,8 @@ class _Header:
         return None
 
     def _take(self, count: int) -> memoryview:
+        """Read the next `count` bytes of the header, within the file's size and the header
+        limit."""
         start, self.at = self.at, self.at + count
         if self.at > self._blob.size:
             raise FormatError("the file is cut off")
@@ -152,7 +154,8 @@ def first_values(tensor: Tensor, count: int) -> NDArray[np.float32] | None:
 
 
 def quantised(values: NDArray[Any], dtype: str) -> NDArray[np.float32] | None:
-    """Round whole blocks as llama.cpp does. Returns None for a type whose scales it searches."""
+    """Quantise and dequantise values as llama.cpp does. Returns None for a type that the `gguf`
+    package cannot produce."""
     import gguf
 
     try:
@@ -170,7 +173,8 @@ def can_quantise(dtype: str) -> bool:
 
 
 def converted_name(tail: str, architecture: str) -> str | None:
-    """Return what llama.cpp's converter calls a tensor, given the `names.tail` of its name."""
+    """Return the name that a tensor gets in GGUF, given the end of its Hugging Face name, or
+    None."""
     module, _, leaf = tail.rpartition(".")
     layers = [part for part in module.split(".") if part.isdigit()]
     pattern = module.replace(f".{layers[0]}.", ".0.", 1) if layers else module
@@ -191,7 +195,8 @@ def _converted_names(architecture: str) -> dict[str, str]:
 
 
 def values_left_in_place(name: str, shape: Shape) -> int:
-    """Count a tensor's first values that the converter never moves.
+    """Count the leading values of a tensor that llama.cpp's converter leaves in their original
+    order.
 
     For some architectures it reorders the rows of queries and keys, all but the first.
     """

@@ -82,11 +82,11 @@ class _Loader:
             "torch._utils._rebuild_tensor_v2": self._tensor,
             "torch._utils._rebuild_tensor_v3": self._tensor_with_dtype,
             "torch._utils._rebuild_qtensor": self._tensor,
-            "torch._utils._rebuild_parameter": _first,
-            "torch._utils._rebuild_parameter_with_state": _first,
-            "torch._utils._rebuild_device_tensor_from_cpu_tensor": _first,
-            "torch.nn.parameter.Parameter": _first,
-            "torch.jit._pickle.restore_type_tag": _first,
+            "torch._utils._rebuild_parameter": _first_argument,
+            "torch._utils._rebuild_parameter_with_state": _first_argument,
+            "torch._utils._rebuild_device_tensor_from_cpu_tensor": _first_argument,
+            "torch.nn.parameter.Parameter": _first_argument,
+            "torch.jit._pickle.restore_type_tag": _first_argument,
             "torch._tensor._rebuild_from_type": self._subclass,
             "torch._tensor._rebuild_from_type_v2": self._subclass,
         }
@@ -143,7 +143,7 @@ class _Loader:
         return self._decoder.call(args[0], args[2])
 
 
-def _first(args: tuple[Any, ...]) -> Any:
+def _first_argument(args: tuple[Any, ...]) -> Any:
     return args[0] if args else None
 
 
@@ -162,14 +162,14 @@ def load_from_zip(members: dict[str, ZipMember], root: str, name: str, budget: B
     order = members.get(f"{root}byteorder")
     big_endian = order is not None and order.read_all(64) == b"big"
 
-    def find(key: str, dtype: DType, count: int) -> Blob:
+    def find_storage(key: str, dtype: DType, count: int) -> Blob:
         member = members.get(f"{root}{name}/{key}")
         if member is None:
             raise FormatError(f"the archive lacks the storage {name}/{key}")
         return member
 
     data = members[f"{root}{name}.pkl"].read_all(limits.PICKLE_BYTES)
-    return _Loader(find, budget, big_endian).load(data)[0]
+    return _Loader(find_storage, budget, big_endian).load(data)[0]
 
 
 def read_zip(members: dict[str, ZipMember], root: str, budget: Budget) -> Contents:
@@ -212,7 +212,7 @@ def _legacy_pickles(blob: Blob, budget: Budget) -> tuple[Any, Any, dict[str, _St
     """
     storages: dict[str, _Storage] = {}
 
-    def find(key: str, dtype: DType, count: int) -> Blob:
+    def find_storage(key: str, dtype: DType, count: int) -> Blob:
         return storages.setdefault(key, _Storage(count * dtype.width))
 
     length = limits.MIB
@@ -220,7 +220,7 @@ def _legacy_pickles(blob: Blob, budget: Budget) -> tuple[Any, Any, dict[str, _St
         data = bytes(blob.read(0, min(length, blob.size)))
         attempt = work_budget()
         attempt.left = budget.left
-        loader = _Loader(find, attempt)
+        loader = _Loader(find_storage, attempt)
         values, at = [], 0
         try:
             for _ in range(5):

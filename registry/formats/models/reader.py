@@ -217,7 +217,8 @@ class _Reading:
     def sweep(
         self, source: ModelSource, tensors: dict[str, Tensor], tiny: list[Tensor]
     ) -> PartFile:
-        """Hash a file in one pass, which also hashes and samples each of `tensors`.
+        """Read a file once, to hash it and to hash and sample each of `tensors`. Returns its size
+        and hash.
 
         The same pass loads the values of counters and of the tensors in `tiny`.
         """
@@ -230,7 +231,8 @@ class _Reading:
         tensors: dict[str, Tensor],
         tiny: list[Tensor],
     ) -> None:
-        """Read tensors in the order in which they lie in their source. See `sweep`."""
+        """Hash and sample `tensors`, and load those in `tiny`, in the order in which they lie in
+        the file."""
         wanted: list[tuple[str | None, Tensor]] = [(None, tensor) for tensor in tiny]
         wanted += [(None, tensor) for _, tensor in counter_tensors(tensors)]
         budget = Budget(

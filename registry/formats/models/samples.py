@@ -37,22 +37,25 @@ class Layout:
         self.size = sum(tensor.size for tensor in self.tensors)
 
     def spans(self) -> Iterator[tuple[Sampled, slice]]:
-        """Yield each tensor with the place of its values among all."""
+        """Yield each tensor with the slice that its values take in the model's array of samples."""
         start = 0
         for tensor in self.tensors:
             yield tensor, slice(start, start + tensor.size)
             start += tensor.size
 
     def per_value(self, of_tensors: list[Any]) -> NDArray[Any]:
-        """Repeat what is said of each tensor for each of its values."""
+        """Expand a list with one item for each tensor to an array with one for each sampled
+        value."""
         return np.repeat(of_tensors, [tensor.size for tensor in self.tensors])
 
     @cached_property
     def is_matrix(self) -> NDArray[np.bool_]:
+        """Return a mask of the sampled values that come from matrices."""
         return self.per_value([tensor.is_matrix for tensor in self.tensors])
 
     @cached_property
     def is_update(self) -> NDArray[np.bool_]:
+        """Return a mask of the sampled values that come from a LoRA adapter's B @ A."""
         return self.per_value([tensor.is_update for tensor in self.tensors])
 
     @cached_property
@@ -67,18 +70,19 @@ class Layout:
 
     @cached_property
     def dtype(self) -> str:
-        """Return the type that most of its matrices have."""
+        """Return the dtype that most of the model's matrices have."""
         return Counter(t.dtype for t in self.tensors if t.is_matrix).most_common(1)[0][0]
 
     @cached_property
     def row_lengths(self) -> list[int]:
-        """Return the lengths of its matrices' rows, the commonest first."""
+        """Return the row lengths of the model's matrices, the commonest first."""
         counts = Counter(math.prod(t.shape[1:]) for t in self.tensors if t.is_matrix)
         return sorted(counts, key=lambda length: (-counts[length], length))
 
     @cached_property
     def _signature_terms(self) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """Return where each matrix's first block lies, and a sign for it that relatives share."""
+        """Return the indices of each matrix's first sampled values, and the sign that it gets in
+        the model's signature."""
         starts, signs = [], []
         for tensor, span in self.spans():
             if tensor.is_matrix and tensor.size >= BLOCK and not names.is_expert(tensor.name):
@@ -101,12 +105,14 @@ class Samples:
         return np.asarray(self.readings[0], np.float64)
 
     def like(self, layout: Layout, reading: int = 0) -> Values:
-        """Return its values in the order of another layout, with NaN for those that it lacks."""
+        """Return the sampled values lined up with another model's layout, with NaN for those that
+        this model lacks."""
         at = positions(self.layout, layout)
         return np.where(at < 0, np.nan, self.readings[reading][at].astype(np.float64))
 
     def signature(self) -> int:
-        """Return 64 bits, most of which are equal in all relatives, whatever their format.
+        """Return a 64-bit similarity hash of the weights. Related models agree in most bits, in any
+        file format.
 
         They are the signs of sums over the matrices, and so do not depend on names or order.
         """
@@ -151,7 +157,8 @@ def _read_header(packed: bytes) -> tuple[Layout, str]:
 
 @lru_cache(256)
 def thinned(layout: Layout, count: int) -> Layout:
-    """Return a layout with about `count` of the values, spread over all the matrices."""
+    """Return a smaller layout that keeps about `count` sampled values, spread over all the
+    matrices."""
     matrices = [tensor for tensor in layout.tensors if tensor.is_matrix]
     most = math.ceil(count / len(matrices))
     return Layout(layout.architecture, (t._replace(size=min(t.size, most)) for t in matrices))
@@ -159,7 +166,8 @@ def thinned(layout: Layout, count: int) -> Layout:
 
 @lru_cache(256)
 def excerpts(layout: Layout) -> tuple[Layout, Layout]:
-    """Return two layouts by which most models can be ruled out: a vector, and a few blocks."""
+    """Return two tiny layouts for a quick first comparison of models: the last vector, and the
+    start of the last matrices."""
     matrices = [tensor for tensor in layout.tensors if tensor.is_matrix]
     vectors = [tensor for tensor in layout.tensors if not tensor.is_matrix]
     blocks = [tensor._replace(size=min(tensor.size, BLOCK)) for tensor in matrices[-4:]]

@@ -87,7 +87,7 @@ class Sampler:
             self._starts[name] = dtype.name, shape, "float32", values.astype("<f4").tobytes()
 
     def _add_factor(self, module: str, tensor: Tensor, budget: Budget, *, is_input: bool) -> None:
-        """Keep as much of an adapter's A or B as the start of their product needs."""
+        """Keep the part of a LoRA adapter's A or B matrix that is needed to sample B @ A."""
         if len(tensor.shape) != 2 or tensor.size > _LARGEST_FACTOR:
             return
         budget.spend(tensor.size)
@@ -131,7 +131,8 @@ class Sampler:
             return decode(DTYPES[dtype], data).astype("<f4").tobytes()
 
     def _updates(self) -> dict[str, tuple[str, Shape, NDArray[np.float32]]]:
-        """Multiply each pair of factors. Returns each product's type, shape and top left corner."""
+        """Compute the top left corner of B @ A for each LoRA layer. Returns it with its dtype and
+        full shape, by tensor name."""
         found: dict[str, tuple[str, Shape, NDArray[np.float32]]] = {}
         for (module, is_input), a in self._factors.items():
             b = self._factors.get((module, False))

@@ -40,7 +40,7 @@ class Matrix(NamedTuple):
 def encode(
     matrices: Sequence[Matrix], members: set[bytes], samples: Sequence[bytes], dtypes: set[str]
 ) -> str:
-    """Pack a sketch as base64 text.
+    """Pack a sketch, the small sample of a model's weights by which it is compared, as base64 text.
 
     `members` are digests of tensors. `samples` and `dtypes` are those of all float tensors.
     """
@@ -60,7 +60,8 @@ def encode(
 
 
 def similarity(a: str, b: str) -> float | None:
-    """Return the median correlation of the matrices that two sketches share, if they share any."""
+    """Return the median correlation of the matrices that two models' weight samples share, or
+    None."""
     first, second = _decode(a), _decode(b)
     if first is None or second is None or not (pairs := _match(first, second)):
         return None
@@ -79,7 +80,8 @@ def distance(a: str, b: str) -> float | None:
 
 
 def relation(a: str, b: str) -> Literal["subset", "cast"] | None:
-    """Tell how `a` could have been made from `b` without training, if it could.
+    """Tell from two models' weight sketches whether `a` is a subset or a cast of `b`, or return
+    None.
 
     "subset": each of its weights is bit for bit among b's, as in an export, or in an equal model.
 

@@ -41,7 +41,8 @@ class Blob(Protocol):
 
     @property
     def position(self) -> int:
-        """Roughly where it lies in the file, so that blobs can be read front to back."""
+        """Return roughly where these bytes lie in the file, so that blobs can be read front to
+        back."""
 
     def read(self, offset: int, count: int) -> memoryview: ...
 
@@ -99,7 +100,8 @@ class ModelSource:
         return self._buffer[:count]
 
     def read_in_order(self) -> None:
-        """From now on, hash the file up to each read, so that one pass serves both."""
+        """Start hashing the file as it is read, so that one pass gives both its tensors and its
+        hash."""
         self._in_order = self._hash is not None
 
     def sha256(self) -> str | None:

@@ -198,7 +198,8 @@ def _module_tensors(
 
 
 def _adopt(contents: Contents, candidates: list[_Candidate]) -> None:
-    """Add the most certain candidates' tensors to the contents.
+    """Add to `contents` the tensors of those parts of the checkpoint that most surely are the
+    model.
 
     The keys above them become part of their names only where they tell them apart.
     """

@@ -66,7 +66,7 @@ def _note_modules() -> None:
 
 
 def _opened(file: Any, is_written: bool, event: str = "read") -> None:
-    """Note a file that is opened, unless enough like it have been noted."""
+    """Log to the journal that a file was opened, unless many of its kind have been logged."""
     path = os.fsdecode(file)
     folder, _, name = path.rpartition(os.sep)
     ending = name.rpartition(".")[2] if "." in name else ""
@@ -96,6 +96,7 @@ def _opened(file: Any, is_written: bool, event: str = "read") -> None:
 
 
 def _on_open(path: Any, mode: object, flags: int) -> None:
+    """Handle Python's `open` audit event, by logging the file."""
     if not isinstance(path, int):
         _opened(path, bool(flags & _WRITES))
 
@@ -107,6 +108,7 @@ def _on_chdir(path: object) -> None:
 
 
 def _on_error(hook: object, kind: type, error: BaseException, traceback: object) -> None:
+    """Log an uncaught exception to the journal."""
     _note_modules()
     _note("error", kind.__name__, str(error)[-2000:])
 
@@ -120,6 +122,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Pass an audit event to its handler, and never let an error reach the training."""
     if event in _EVENTS:
         try:  # noqa: SIM105
             _EVENTS[event](*arguments)
@@ -130,17 +133,19 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 def _file_at(position: int, name: str, is_written: bool = False) -> Callable[..., None]:
     """Make a watcher for a function whose argument at this position, or of this name, is a path."""
 
-    def watch(result: object, /, *arguments: object, **options: Any) -> None:
+    def log_path_argument(result: object, /, *arguments: object, **options: Any) -> None:
         _opened(options[name] if name in options else arguments[position], is_written)
 
-    return watch
+    return log_path_argument
 
 
 def _watch_h5py(result: None, file: Any, /, *arguments: object, **options: object) -> None:
+    """Log the file that `h5py.File` has just opened."""
     _opened(file.filename, file.mode != "r")
 
 
 def _watch_data_files(found: list[str], /, *arguments: object, **options: object) -> None:
+    """Log as data each local file that the `datasets` library has resolved."""
     for path in found:
         if "://" not in path:
             _opened(path, False, "data")
@@ -161,7 +166,8 @@ def _note_starts(matrices: list[Any]) -> None:
 def _watch_optimizer(
     result: None, optimizer: Any, /, *arguments: object, **options: object
 ) -> None:
-    """Note a new group's matrices. Reading a sharded or a lazy one could make other ranks wait."""
+    """Log the first values of the matrices just given to an optimizer. Sharded and lazy ones are
+    skipped, since reading them could make other ranks wait."""
     import weakref
 
     torch = sys.modules["torch"]
@@ -176,7 +182,8 @@ def _watch_optimizer(
 
 
 def _watch_load(result: object, /, *arguments: object, **options: object) -> None:
-    """Note the trained matrices again, since a script may make its optimizer before it loads."""
+    """Log the trained matrices' first values again after weights are loaded, since a script may
+    make its optimizer first."""
     global _loads
     if _trained and _loads < _MOST_LOADS:
         _loads += 1
@@ -211,7 +218,7 @@ def _watched(original: Any, watch: Callable[..., None]) -> Any:
     """Return a stand-in for a function or a native class, which calls `watch` after each call."""
     import functools
 
-    def call(*arguments: object, **options: object) -> object:
+    def call_and_watch(*arguments: object, **options: object) -> object:
         result = original(*arguments, **options)
         try:  # noqa: SIM105
             watch(result, *arguments, **options)
@@ -220,12 +227,12 @@ def _watched(original: Any, watch: Callable[..., None]) -> Any:
         return result
 
     if not isinstance(original, type):
-        return functools.wraps(original)(call)
+        return functools.wraps(original)(call_and_watch)
 
     class StandIn(type):
         """A native class cannot be subclassed, and `isinstance` must still work."""
 
-        __call__ = staticmethod(call)
+        __call__ = staticmethod(call_and_watch)
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, original)
@@ -254,6 +261,8 @@ class _ImportWatcher:
     """Lets the other finders find a watched module, and has it watched once it has run."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Find a watched module as usual, and arrange for its functions to be wrapped once it is
+        imported."""
         if name not in _WATCHED:
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]

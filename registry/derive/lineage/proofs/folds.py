@@ -16,13 +16,14 @@ _F16_GGUF = rounding.Detour("float16", has_vectors=False)
 
 
 def updates(adapter: Samples, layout: Layout, reading: int) -> Values:
-    """Return an adapter's B @ A in the order of a model's values, and 0 where it adds nothing."""
+    """Return a LoRA adapter's B @ A, lined up with a model's sampled values, and 0 where it adds
+    nothing."""
     at = positions(adapter.layout, layout)
     return np.where((at >= 0) & adapter.layout.is_update[at], adapter.like(layout, reading), 0)
 
 
 def fold_scale(child: Samples, base: Samples, adapter: Samples, reading: int) -> float | None:
-    """Return the positive scale at which the adapter turns the base into the child, if any."""
+    """Return the scale for which child = base + scale * B @ A of a LoRA adapter, or None."""
     layout = child.layout
     update, saved = updates(adapter, layout, reading), adapter.like(layout, reading)
     # An adapter can replace whole tensors too, such as a classifier's head.
@@ -44,7 +45,7 @@ def fold_scale(child: Samples, base: Samples, adapter: Samples, reading: int) ->
 def _scale_within_rounding(
     child: Samples, base: Values, update: Values, adapter_dtype: str
 ) -> float | None:
-    """Find the roundest scale that puts every value within rounding of the child's."""
+    """Find the scale with the fewest digits for which base + scale * update rounds to the child."""
     is_compared = child.layout.is_matrix & ~np.isnan(base)
     change, allowed = child.values - base, rounding.rounding_error(child)
     if (np.abs(change) > allowed)[is_compared].sum() < _DECISIVE:
@@ -74,7 +75,8 @@ def _scale_within_rounding(
 def _scale_before_quantising(
     child: Samples, base: Values, update: Values, dtype: str | None
 ) -> float | None:
-    """Try the powers of two near the scale that fits best, since alpha / r nearly always is one.
+    """Find the scale for which base + scale * update quantises to the child, or None. Only powers
+    of two are tried, since LoRA's alpha / r nearly always is one.
 
     `dtype` is the type that the fold was done in.
     """

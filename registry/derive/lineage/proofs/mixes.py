@@ -25,7 +25,7 @@ _FLOAT32_ERROR = 2.0**-24
 def shortlist(
     child: Values, table: Table, is_allowed: NDArray[np.bool_], noise: float
 ) -> list[int]:
-    """Pick rows of `table` that together come as near to the child as any do.
+    """Pick the few models (rows of `table`) whose weighted sum comes nearest to the child.
 
     This is orthogonal least squares: each step takes the row that explains most of what is left.
     `noise` is the sum of squares that rounding alone leaves. Some of the rows may be needless.
@@ -69,12 +69,14 @@ class Mix:
         self._largest = np.maximum(np.abs(self._rows).max(axis=0), np.abs(self._child))
 
     def _scaled(self) -> tuple[Values, Values]:
-        """Return the parents as columns and the child, each value in units of its rounding."""
+        """Return the parents' matrix and the child's vector for least squares, in units of rounding
+        error."""
         unit = spacing(np.maximum(self._largest, self._largest.mean() / 100), self._dtype)
         return (self._rows / unit).T, self._child / unit
 
     def needed(self) -> list[int]:
-        """Drop parents one by one while the others explain the child as well. Returns the rest."""
+        """Return the indices of the parents without which the mix would fit the child clearly
+        worse."""
         columns, child = self._scaled()
         q, r = np.linalg.qr(columns)
         target = q.T @ child
@@ -89,7 +91,8 @@ class Mix:
         return kept
 
     def weights(self) -> list[float] | None:
-        """Return the roundest weights that give each of the child's values, if there are any."""
+        """Return the parents' coefficients, with the fewest digits, that reproduce the child, or
+        None."""
         if not self._is_covered:
             return None
         estimate = np.linalg.lstsq(*self._scaled(), rcond=1e-13)[0]
@@ -100,14 +103,16 @@ class Mix:
         return estimate.tolist() if self._is_within(estimate, _ESTIMATE_SLACK) else None
 
     def fits(self, weights: list[float]) -> bool:
-        """Return whether these weights give the child, in float32 or in its own half precision."""
+        """Return whether mixing the parents with these coefficients reproduces the child, up to
+        rounding."""
         if self._is_within(np.array(weights), 1):
             return True
         sums = () if self._dtype == "float32" else self._sums_in_half_precision(weights)
         return any(np.array_equal(total, self._child) for total in sums)
 
     def _is_within(self, weights: Values, slack: float) -> bool:
-        """Return whether an exact mix is within the child's rounding, times `slack`, everywhere."""
+        """Return whether the parents' weighted sum is within `slack` rounding errors of each of the
+        child's values."""
         error = np.abs(weights @ self._rows - self._child)
         return bool((error <= slack * self._rounding + self._float32_error(weights)).all())
 
@@ -117,24 +122,25 @@ class Mix:
         return np.asarray(steps * _FLOAT32_ERROR * self._largest)
 
     def _sums_in_half_precision(self, weights: list[float]) -> Iterator[Values]:
-        """Yield what torch computes if it rounds after each operation, in each likely order."""
+        """Yield the parents' weighted sum as torch computes it in half precision, for each likely
+        order of adding."""
         rows, count = rounded(self._rows, self._dtype), len(weights)
 
-        def result(values: Values) -> Values:
+        def round_to_dtype(values: Values) -> Values:
             return rounded(values.astype(np.float32).astype(np.float64), self._dtype)
 
-        def total(terms: Values, order: tuple[int, ...]) -> Values:
+        def sum_in_order(terms: Values, order: tuple[int, ...]) -> Values:
             found: Values = terms[order[0]]
             for row in order[1:]:
-                found = result(found + terms[row])
+                found = round_to_dtype(found + terms[row])
             return found
 
-        products = result(np.array(weights, np.float32)[:, None] * rows)
+        products = round_to_dtype(np.array(weights, np.float32)[:, None] * rows)
         orders = permutations(range(count)) if count <= _MOST_PERMUTED else [tuple(range(count))]
         for order in orders:
-            yield total(products, order)
+            yield sum_in_order(products, order)
             if len(set(weights)) == 1:
-                yield result(total(rows, order) / count)
+                yield round_to_dtype(sum_in_order(rows, order) / count)
 
     def could_be_computed(self, weights: list[float], row: int) -> bool:
         """Return whether one parent could as well have been computed from the child and the rest.

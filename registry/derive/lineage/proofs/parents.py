@@ -48,6 +48,7 @@ class _Proof:
 
     @property
     def members(self) -> list[Member]:
+        """Return every set of weights that the proof names as a parent."""
         return [member for source in self.sources for member in source.members]
 
 
@@ -95,7 +96,7 @@ class _FamilyProofs:
             pass
 
     def _prove(self, models: list[Member], prove: Callable[[Member], _Proof | None]) -> bool:
-        """Try one kind of proof on each unexplained model. Returns whether any succeeded.
+        """Apply `prove` to each model that has no proof yet, and return whether any got one.
 
         None sees the result for another, so that their order does not matter.
         """
@@ -119,7 +120,8 @@ class _FamilyProofs:
         return _Proof("converted", [source], computation)
 
     def _can_convert(self, parent: Member, child: Member) -> bool:
-        """Return whether a conversion that fits the samples can have gone in this direction."""
+        """Return whether the child can be a cast or quantised copy of the parent, and not the
+        reverse."""
         if parent is child or self._descends(parent, child):
             return False
         own, theirs = child.samples, parent.samples
@@ -133,18 +135,22 @@ class _FamilyProofs:
         return parent.is_trained and self._sketch_relation(child, parent) is not None
 
     def _sketches_differ(self, child: Member, parent: Member) -> bool:
-        """Return whether the sketches, which look all over each tensor, rule out a cast."""
+        """Return whether a second sample of weights, from all over each tensor, shows that the
+        child is no cast of the parent."""
         own, theirs = ([t.name for t in each.samples.layout.tensors] for each in (child, parent))
         can_tell = own == theirs and child.samples.layout.dtype in rounding.HALVES
         can_tell &= child.samples.layout.dtype != parent.samples.layout.dtype
         return can_tell and self._sketch_relation(child, parent) is None
 
     def _sketch_relation(self, child: Member, parent: Member) -> str | None:
+        """Return "subset" or "cast" if a second sample of weights shows that the child is that of
+        the parent."""
         own, theirs = (self._facts.sketch(self._saved(m.holders[0])) for m in (child, parent))
         return sketch.relation(own or "", theirs or "")
 
     def _originals(self, members: list[Member]) -> list[Member]:
-        """Drop the members that are conversions of others among them."""
+        """Return these models without those that are a cast or quantised copy of another of
+        them."""
 
         def is_converted(member: Member) -> bool:
             return not member.is_trained and any(
@@ -176,13 +182,15 @@ class _FamilyProofs:
         return _Proof("merged", [base, adapter], computation)
 
     def _may_be_a_mix(self, model: Member) -> bool:
-        """Return whether a mix is worth looking for. A merge's own config says more than it can."""
+        """Return whether to test a model for being a weighted sum of others: not if it is
+        quantised, or a merge config names its parents."""
         references = (row for each in self._behaviors(model) for row in each.own(ReferenceRow))
         has_config = any(row.kind == "merged" and not row.maybe_external for row in references)
         return not (has_config or rounding.is_quantised(model.samples.layout))
 
     def _independent_members(self) -> set[Member]:
-        """Return the members that are known to be no mix: trained, folded, or a cast of those."""
+        """Return the models that are surely no mix of others: trained, with a LoRA folded in, or
+        casts of those."""
 
         def is_independent(member: Member) -> bool:
             while (proof := self._proofs.get(member)) and proof.kind == "converted":
@@ -192,14 +200,15 @@ class _FamilyProofs:
         return {member for member in self._members if not member.is_gguf and is_independent(member)}
 
     def _mix_of_independent_members(self, child: Member) -> _Proof | None:
-        """Prove a mix among the members that cannot be mixes themselves."""
+        """Prove that the child is a weighted sum of models that are surely no mixes themselves."""
         mixture = self._search.mixture(child, self._independent)
         if mixture is None or any(self._descends(parent, child) for parent in mixture.parents):
             return None
         return self._as_proof(child, mixture, self._independent)
 
     def _mix_of_any_members(self, child: Member) -> _Proof | None:
-        """Prove a mix that has other mixes, or models of unknown origin, among its parents."""
+        """Prove that the child is a weighted sum of models, which may be mixes or of unknown
+        origin."""
         allowed = {m for m in self._members if not (m.is_gguf or self._was_computed_from(m, child))}
         for _ in range(_RETRIES):
             if allowed <= self._independent:
@@ -227,10 +236,12 @@ class _FamilyProofs:
                     yield parent
 
     def _mixes(self) -> list[Member]:
+        """Return the models that have been proven to be weighted sums of others."""
         return [member for member, proof in self._proofs.items() if proof.is_mix]
 
     def _through_smaller_mixes(self, child: Member) -> _Proof:
-        """Shorten a mix by one or two mixes of some of its parents, as in a soup of soups.
+        """Return a proof with fewer parents, if some can be replaced by a known mix of them, as in
+        a soup of soups.
 
         A plain average stays as it is: the average of fewer of its parents is only a sibling.
         """
@@ -250,7 +261,8 @@ class _FamilyProofs:
         return (self._as_proof(child, shorter[0], set()) if shorter else None) or proof
 
     def _as_proof(self, child: Member, mixture: Mixture, allowed: set[Member]) -> _Proof | None:
-        """Make the proof of a mix, unless another run would fit in a parent's place."""
+        """Turn a mix that reproduces the child into a proof, or None if another run fits as well as
+        a parent."""
         substitutes, sources = self._search.substitutes(child, mixture, allowed), []
         for parent, weight in zip(mixture.parents, mixture.weights, strict=True):
             if (
@@ -263,18 +275,21 @@ class _FamilyProofs:
         return _Proof("merged", sources, computation, is_mix=True)
 
     def _one_source(self, members: list[Member]) -> _Source | None:
-        """Make one parent of the members that fit, unless they are of several runs or none."""
+        """Group models that fit equally well into one parent. Returns None unless all are from one
+        run."""
         origins = {self._origin(member)[0] for member in members}
         return _Source(members) if len(origins) == 1 else None
 
     def _was_computed_from(self, member: Member, other: Member) -> bool:
-        """Return whether the proofs so far lead from a member back to another, or it is that."""
+        """Return whether the model `member` is `other`, or has been proven to be computed from
+        it."""
         proof = self._proofs.get(member)
         parents = proof.members if proof else ()
         return member is other or any(self._was_computed_from(each, other) for each in parents)
 
     def _descends(self, member: Member, other: Member) -> bool:
-        """Return whether a member came from another, by the proofs so far or by what is stated."""
+        """Return whether the model `member` is `other` or descends from it, by proven or declared
+        parents."""
         if member is other:
             return True
         if proof := self._proofs.get(member):
@@ -294,15 +309,17 @@ class _FamilyProofs:
         return self._stated_ancestors[behavior]
 
     def _behaviors(self, member: Member) -> list[StoredBehavior]:
+        """Return the behavior of each checkpoint that has these weights."""
         return [self._facts.behavior(each.run_id, each.behavior) for each in member.holders]
 
     def _saved(self, holder: Holder) -> CheckpointRow:
+        """Load the row of a checkpoint that has some model's weights."""
         checkpoint = self._facts.checkpoint(holder.run_id, holder.checkpoint_id)
         assert checkpoint is not None
         return checkpoint
 
     def _origin(self, member: Member) -> tuple[StoredBehavior, list[CheckpointRow]]:
-        """Choose, of the runs that have these weights, the one that made them, with its saves."""
+        """Return the run that first produced these weights, and its checkpoints that have them."""
         holders = [each for each in member.holders if each.is_trained == member.is_trained]
         behaviors = [self._facts.behavior(each.run_id, each.behavior) for each in holders]
         first = min(without_copies(list(dict.fromkeys(behaviors))), key=_earliest_first)
@@ -335,14 +352,16 @@ class _FamilyProofs:
         ]
 
     def _fork(self, members: list[Member]) -> tuple[StoredBehavior, CheckpointRow | None]:
-        """Return the run of these members, and their checkpoint if they have but one step."""
+        """Return the run that produced these weights, and the checkpoint, or None for it if several
+        fit."""
         origins = [self._origin(member) for member in members]
         saved = [checkpoint for _, checkpoints in origins for checkpoint in checkpoints]
         steps = {checkpoint.progress for checkpoint in saved}
         return origins[0][0], saved[0] if len(members) == len(steps) == 1 else None
 
     def _original_of(self, model: StoredBehavior, member: Member) -> list[Parent]:
-        """Return the trained checkpoint that a model is an exact copy of."""
+        """Return, as a list of parents, the trained checkpoint that a model is an exact copy of, if
+        any."""
         behavior, checkpoint = self._fork([member])
         is_equal = checkpoint is not None and checkpoint.content == model.checkpoints[0].content
         if not is_equal or model in self._ancestors(behavior):
@@ -376,7 +395,7 @@ def _name(behavior: StoredBehavior, checkpoint: CheckpointRow | None) -> str:
 
 
 def _then_saved(child: Member) -> str:
-    """Say in which type a computed model was saved, for the evidence."""
+    """Return a phrase such as ", rounded to float16," for an edge's evidence."""
     verb = "quantised" if rounding.is_quantised(child.samples.layout) else "rounded"
     return f", {verb} to {_types(child)},"
 

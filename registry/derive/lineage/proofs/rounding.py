@@ -33,7 +33,7 @@ class Detour(NamedTuple):
     has_vectors: bool
 
     def apply(self, values: Values, layout: Layout) -> Values:
-        """Round values as saving them in that file did."""
+        """Round values as saving them in an intermediate half-precision file would."""
         return np.where(layout.is_matrix | self.has_vectors, rounded(values, self.dtype), values)
 
 
@@ -46,7 +46,8 @@ def is_quantised(layout: Layout) -> bool:
 
 
 def has_searched_scales(layout: Layout) -> bool:
-    """Return whether a model has tensors of a type, such as Q4_K, that cannot be recomputed."""
+    """Return whether a model uses a quantisation, such as Q4_K, whose scales we cannot
+    recompute."""
     return any(dtype not in DTYPES and not gguf.can_quantise(dtype) for dtype in layout.by_dtype)
 
 
@@ -84,7 +85,8 @@ def rounding_error(model: Samples) -> Values:
 
 
 def converted(values: Values, layout: Layout) -> Values:
-    """Convert values, a row for each model, to the types of `layout`. NaN stays NaN.
+    """Cast or quantise sampled weights, a row for each model, to the dtypes in `layout`. NaN stays
+    NaN.
 
     Values stay as they are for a type whose quantiser searches for its scales.
     """
@@ -99,7 +101,8 @@ def converted(values: Values, layout: Layout) -> Values:
 
 
 def misses(child: Values, parent: Values, layout: Layout) -> NDArray[np.bool_]:
-    """Mark the values of a child that are not those of a `converted` parent. NaN is no miss.
+    """Return a mask of the child's values that differ from the converted parent's. NaN matches
+    anything.
 
     `parent` may have a row for each of several models.
     """
@@ -114,7 +117,8 @@ def misses(child: Values, parent: Values, layout: Layout) -> NDArray[np.bool_]:
 
 
 def _is_nearer_another_level(child: Values, parent: Values, dtype: str) -> NDArray[np.bool_]:
-    """Mark the parent's values that the child's own scales would have rounded to another level.
+    """Return a mask of the parent's values that the child's quantisation scales would have rounded
+    differently.
 
     A K-quant's scales are found by a search, but its last step rounds each value to the nearest
     level. The child's values in a group are some of that group's levels.
@@ -129,7 +133,8 @@ def _is_nearer_another_level(child: Values, parent: Values, dtype: str) -> NDArr
 
 
 def covers(child: Samples, parent: Values) -> bool:
-    """Return whether a parent has the child's tensors, given its values in the child's order."""
+    """Return whether a parent has all the child's tensors. `parent` has its sampled values, NaN
+    where it lacks one."""
     if child.layout.architecture is not None:
         # The converter splits, stacks or transposes some tensors, which then cannot be compared.
         return bool(np.isnan(parent[child.layout.is_matrix]).mean() <= 0.5)
@@ -137,7 +142,7 @@ def covers(child: Samples, parent: Values) -> bool:
 
 
 def _lacking(layout: Layout, parent: Values) -> Iterator[slice]:
-    """Yield the place of each tensor that a parent has no values for."""
+    """Yield the slice of sampled values of each tensor that the parent lacks."""
     if np.isnan(parent).any():
         yield from (span for _, span in layout.spans() if np.isnan(parent[span.start]))
 
@@ -150,6 +155,6 @@ def _is_repeat(model: Samples, span: slice) -> bool:
 
 
 def is_conversion(child: Samples, parent: Values, detour: Detour | None = None) -> bool:
-    """Return whether converting a parent's values gives all of the child's."""
+    """Return whether casting or quantising the parent's sampled values reproduces the child's."""
     result = converted(detour.apply(parent, child.layout) if detour else parent, child.layout)
     return not misses(child.values, result, child.layout).any() and covers(child, parent)

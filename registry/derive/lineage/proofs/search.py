@@ -54,14 +54,16 @@ class FamilySearch:
     def conversions(
         self, child: Samples, can_be_parent: Callable[[Member], bool]
     ) -> tuple[list[Member], Detour | None]:
-        """Find the members that give the child when cast or quantised, directly if any do."""
+        """Find the related models that give the child when cast or quantised, and the intermediate
+        cast, if one is needed."""
         for detour in (None, *DETOURS):
             if found := list(filter(can_be_parent, self._converting(child, detour))):
                 return found, detour
         return [], None
 
     def _converting(self, child: Samples, detour: Detour | None) -> list[Member]:
-        """Find the members that convert to the child. A few tensors rule out nearly all."""
+        """Find the related models that give the child when cast or quantised, after the
+        intermediate cast `detour`."""
         members, rows = self._members, np.arange(len(self._members))
         for few in excerpts(child.layout):
             rows = self._fitting(rows, child, few, detour)
@@ -75,7 +77,8 @@ class FamilySearch:
     def _fitting(
         self, rows: NDArray[np.intp], child: Samples, few: Layout, detour: Detour | None
     ) -> NDArray[np.intp]:
-        """Keep those of some members, by position, that convert to the child's values in `few`."""
+        """Keep the indices in `rows` of the models that, once converted, match the child on the few
+        tensors in `few`."""
         if not (few.size and len(rows)):
             return rows
         if few not in self._excerpts:
@@ -87,7 +90,7 @@ class FamilySearch:
         return rows[~is_missed.any(axis=1)]
 
     def folds(self, child: Member) -> list[Fold]:
-        """Find the pairs of a base and an adapter that give the child."""
+        """Find each base model and LoRA adapter that, merged, reproduce the child."""
         if not self._relatives.adapters(child.samples.layout).holders:
             return []
         table = self.family.table(child)
@@ -109,7 +112,8 @@ class FamilySearch:
         return found
 
     def _possible_bases(self, child: Member, table: Table, distances: Values) -> list[int]:
-        """Return the rows of the nearest members, and of those with the child's norms and biases.
+        """Return the rows of `table` that may be a merged LoRA's base: the nearest models, and
+        those with the child's norms and biases.
 
         Most adapters leave those alone.
         """
@@ -124,7 +128,8 @@ class FamilySearch:
         return [row for row, each in enumerate(table.members) if each in alike and not each.is_gguf]
 
     def _adapters_for(self, child: Member, table: Table) -> _Adapters:
-        """Line up the adapters that fit a model with the columns of its table."""
+        """Return the LoRA adapters that fit the child, with each one's B @ A lined up with the
+        columns of `table`."""
         layout = table.layout
         if layout not in self._adapters:
             adapters = self._relatives.adapters(child.samples.layout).members.values()
@@ -140,7 +145,8 @@ class FamilySearch:
         return self._adapters[layout]
 
     def mixture(self, child: Member, allowed: set[Member]) -> Mixture | None:
-        """Find two or more of the allowed members that the child is a linear mix of."""
+        """Find two or more of the allowed models whose weighted sum is the child, or return
+        None."""
         table = self.family.table(child)
         values = table.row(child)
         gaps = rounding.spacing(values, rounding.narrowest_type(child.samples))
@@ -155,7 +161,8 @@ class FamilySearch:
     def substitutes(
         self, child: Member, mixture: Mixture, allowed: set[Member]
     ) -> dict[Member, list[Member]]:
-        """Return for each parent of a mix the near members that would fit as well in its place."""
+        """Return, for each parent of a mix, the similar models that would reproduce the child as
+        well."""
         table, found = self.family.table(child), defaultdict(list)
         for parent in mixture.parents:
             distances = table.distances(table.row(parent))
@@ -170,7 +177,8 @@ class FamilySearch:
 
 
 def as_mixture(child: Member, parents: list[Member]) -> Mixture | None:
-    """Find the weights with which these parents give the child, if there are any."""
+    """Return the mix of these parents, with its coefficients, that reproduces the child, or
+    None."""
     if len(parents) < 2:
         return None
     parents = sorted(parents, key=lambda member: (member.holders[0].step or 0, member.digest))
