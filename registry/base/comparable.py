@@ -44,7 +44,8 @@ class Scale(NamedTuple):
 
     @classmethod
     def of_score(cls, scored: Any) -> "Scale":
-        """Return what scores must share to be sorted together: `SCORE_COLUMNS`."""
+        """Return the metric, direction, task and objective that two scores must share to be
+        compared."""
         metric, direction, task, objective = (getattr(scored, name) for name in SCORE_COLUMNS)
         return cls(None, None, None, task, metric, direction, objective)
 
@@ -82,7 +83,8 @@ def objective_of(settings: Iterable[Any]) -> str | None:
 
 
 def reason_for_doubt(scale: Scale, behaviors: Sequence[Any], *, is_loss: bool) -> str | None:
-    """Say why these stored behaviors of one scale may still not be comparable, or return None.
+    """Say why these runs' scores may not be comparable although they share a metric, or return
+    None.
 
     A loss depends so much on the data that it takes a named dataset. For another metric, it is
     enough that the runs lie in one folder, have the same setting keys or come from each other.

@@ -121,6 +121,7 @@ def _masked_list(values: list[Any] | tuple[Any, ...], key: str) -> list[Any]:
 
 
 def _is_secret(key: str, value: object) -> bool:
+    """Return whether a setting is a secret, by its key and the form of its value."""
     secret = _secret_values(key)
     if secret is None or value is None or isinstance(value, bool) or value in ("", [], {}):
         return False
@@ -136,7 +137,7 @@ def _is_secret(key: str, value: object) -> bool:
 
 @lru_cache(maxsize=16384)
 def _secret_values(key: str) -> _Secret | None:
-    """Return which values are secret under a dotted key, or None if none is."""
+    """Return which kinds of value count as secret under a dotted key, or None if none does."""
     if not _HINT.search(key.casefold()) or _WORDS_OF_A_MODEL.search(key):
         return None
     section, _, name = key.rpartition(".")
@@ -150,7 +151,8 @@ def _secret_values(key: str) -> _Secret | None:
 
 
 def _by_last_words(key: str) -> _Secret | None:
-    """Tell from the last words of a key which of its values are secret, or None if none is."""
+    """Tell from a key's last words, such as `api_key`, which kinds of value count as secret, or
+    None."""
     words: list[str] = ["", "", *map(str.lower, _WORD.findall(key))]
     before, last = words[:-1], words[-1]
     if _PASSWORD.fullmatch(last) or (last == "pass" and before[-1] in ("db", "user", "smtp")):

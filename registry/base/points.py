@@ -37,6 +37,6 @@ class Points:
         )
 
     def count_before(self, order: int) -> int:
-        """Return how many of the points come before that place in the log."""
+        """Return how many of the points were logged before position `order` in the log."""
         # With a needle of another type, NumPy would convert the whole array for each search.
         return int(self.order.searchsorted(self.order.dtype.type(order)))

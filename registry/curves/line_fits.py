@@ -38,13 +38,13 @@ def fit_lines(
     starts, sizes = edges[:-1], np.diff(edges)
     blocks, weight = len(starts), worth / variance
 
-    def by_block(values: Numbers) -> Numbers:
+    def sum_by_block(values: Numbers) -> Numbers:
         return np.add.reduceat(values, starts, axis=1)
 
-    w = by_block(weight)
-    mx, my = (by_block(weight * each) / w for each in (x, y))
+    w = sum_by_block(weight)
+    mx, my = (sum_by_block(weight * each) / w for each in (x, y))
     dx, dy = x - mx.repeat(sizes, axis=1), y - my.repeat(sizes, axis=1)
-    xx, xy, yy = (by_block(weight * each)[:, None] for each in (dx * dx, dx * dy, dy * dy))
+    xx, xy, yy = (sum_by_block(weight * each)[:, None] for each in (dx * dx, dx * dy, dy * dy))
 
     # From here on, [:, i, j] is the piece from block i to block j. Sums begin at the piece's own
     # start, so that those of a calm piece are not lost in the rounding of a rough one's.

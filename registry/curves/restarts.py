@@ -74,7 +74,8 @@ def find_restarts(curves: Curves, declared: Sequence[int] = ()) -> Restarts:
 
 
 def extends(last_steps: LastSteps, new: Curves) -> bool:
-    """Return whether new points only add to a log's last launch, and leave its restarts alone."""
+    """Return whether newly read points simply continue a log's last launch, so that its restarts
+    need not be found again."""
     if all(map(is_evaluation, last_steps)) and not new.keys() <= last_steps.keys():
         return False  # a new curve may take over from those that have shown the restarts
     for name, points in new.items():
@@ -123,7 +124,8 @@ def _falls(points: Points) -> np.ndarray:
 
 
 def _going_back(points: Points, falls: np.ndarray) -> list[int]:
-    """Return the places where a curve's step drops because training went back.
+    """Return the positions at which a curve's step drops because training restarted from an earlier
+    step.
 
     `falls` has every position whose step is below the one before. A point that was only logged late
     does not count, nor does a closing value.
@@ -177,7 +179,8 @@ def _counting_batches(curves: Curves, setbacks: list[_Setback]) -> set[str]:
 
 
 def _going_on(curves: Curves, setback: _Setback) -> set[tuple[str, int]]:
-    """Return the curves whose steps keep rising where another's go back, each with its position."""
+    """Return the curves whose steps keep rising across a restart seen in others, each with its
+    position there."""
     return {
         (name, at)
         for name, points in curves.items()

@@ -34,7 +34,8 @@ class Level(NamedTuple):
     error: float
 
     def exceeds(self, other: "Level", errors: float) -> bool:
-        """Return whether it is higher by more than that many standard errors of the difference."""
+        """Return whether this smoothed value is above `other` by more than `errors` standard errors
+        of the difference."""
         return self.value - other.value > errors * math.hypot(self.error, other.error)
 
 
@@ -109,7 +110,8 @@ def _smooth(steps: Numbers, values: Numbers) -> tuple[Numbers, Numbers, Numbers]
 
 
 def _without_overshoot(at: NDArray[np.intp], levels: Numbers, y: Numbers) -> Numbers:
-    """Hold the end of a fit to the points there. A straight piece overshoots a curve's plateau."""
+    """Clip the end of a fitted curve to the logged values there, since a straight piece overshoots
+    a plateau."""
     begin = len(y) - min(max(_END_POINTS, len(y) // 8), len(y) // 2 + 1)
     fitted = np.interp(np.arange(begin, len(y)), at, levels)
     sign = 1 if fitted[-1] > fitted[0] else -1
@@ -158,7 +160,7 @@ def _edges(y: Numbers, variance: Numbers) -> NDArray[np.intp]:
 
 
 def variances(values: Numbers) -> Numbers:
-    """Estimate the noise at each point, by how far those around it lie off their neighbours."""
+    """Estimate the variance of the noise at each point, from the second differences around it."""
     squares = np.diff(values, 2) ** 2 / 6
     squares = np.concatenate([squares[:1], squares, squares[-1:]])
     count = len(squares)

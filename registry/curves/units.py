@@ -14,7 +14,8 @@ class Span(NamedTuple):
 
 
 def counts_steps_up_to(span: Span, step: int, *, closely: bool = False) -> bool:
-    """Return whether a curve can count the steps of checkpoints whose highest is `step`.
+    """Return whether a curve's x axis, which covers `span`, is plausibly in the same unit as
+    checkpoint steps up to `step`.
 
     Where one ends far short of the other, it counts epochs or saves. Ask `closely` of a tracker's
     curve, which may count calls or batches.

@@ -135,7 +135,8 @@ class FileCache:
         return bool(then) and all(now(name) == (e and tuple(e)) for name, e in then.items())  # type: ignore[union-attr]
 
     def may_recall(self, kind: str, path: str) -> bool:
-        """Return whether a file has a cache entry from this ingest, or a hashed one that holds."""
+        """Return whether a file need not be read again: it was read in this ingest, or is hashed
+        and unchanged."""
         earlier = self._earlier.get(key := f"{kind} {path}", {})
         return key in self.notes or (bool(earlier.get("hashed")) and self.is_unchanged(earlier))
 
@@ -225,7 +226,7 @@ class FileCache:
         self.samples |= view.samples
 
     def has_grown(self, earlier: Source) -> bool:
-        """Return whether reading a log has shown that it still begins with what was read before."""
+        """Return whether a log file was only appended to since the `earlier` reading."""
         notes = (self.notes.get(f"{kind} {earlier.path}", {}) for kind in (LOG, PRINTED))
         return any(note.get("begins") == [earlier.size, earlier.digest] for note in notes)
 
@@ -233,7 +234,7 @@ class FileCache:
         """Return the files that were read whole, each with its size, stamp and digest."""
         found: dict[str, Source] = {}
 
-        def add(path: str, digest: str | None, kind: Any) -> None:
+        def add_source(path: str, digest: str | None, kind: Any) -> None:
             if path not in found or kind == "weights":
                 size, stamp = self.entries[path]
                 found[path] = Source(path, size, str(stamp), digest and digest[:16], kind)
@@ -244,17 +245,17 @@ class FileCache:
             if kind == EVENTS:
                 read = value["bookmark"] if value and note["entries"] else {}
                 if read.get("size") == self.entries[path][0]:
-                    add(path, read["first"], "events")
+                    add_source(path, read["first"], "events")
             elif (
                 kind in (SUPPORT, RUN_LOG) or "problem" in note or (value is None and kind != HASH)
             ):
                 continue
             elif kind == MODEL:
                 holds = "weights" if value["layout"] else "other"
-                add(path, note["digest"], holds)
+                add_source(path, note["digest"], holds)
                 for name, part in value["parts"].items():
-                    add(path[: path.rfind("/") + 1] + name, part["sha256"], holds)
+                    add_source(path[: path.rfind("/") + 1] + name, part["sha256"], holds)
             else:
                 is_log = kind == PRINTED or path.endswith(TABLE_ENDINGS)
-                add(path, note.get("digest"), "table" if is_log else "other")
+                add_source(path, note.get("digest"), "table" if is_log else "other")
         return sorted(found.values())

@@ -37,12 +37,13 @@ def launches_from_logs(files: RunFiles) -> list[Launch]:
 
 
 def read_run(files: RunFiles) -> Run:
-    """Read all that can be told of a run without knowing its trainer."""
+    """Read a run's curves, settings, checkpoints and parents, without knowing its trainer."""
     return read_with_saves(files)[0]
 
 
 def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
-    """Return what `read_run` does, and the values that the checkpoints' files hold."""
+    """Read a run without knowing its trainer. Also returns each checkpoint with the values stored
+    in its files."""
     paths = files.paths
     launches = event_launches(files)
     by_epoch = add_tables(launches, files, paths)

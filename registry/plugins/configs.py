@@ -218,17 +218,19 @@ def stated_provenance(settings: dict[str, Any]) -> Provenance:
     """Find the commit, remote, command, dataset and user among settings, by their names."""
     flat = list(_leaves(settings, ""))
 
-    def texts(*patterns: re.Pattern[str]) -> Iterator[str]:
+    def texts_matching(*patterns: re.Pattern[str]) -> Iterator[str]:
         found = (value for pattern in patterns for key, value in flat if pattern.fullmatch(key))
         return (text for value in found if (text := _text(value)) is not None)
 
     return Provenance(
-        git_commit=next(filter(_HASH.fullmatch, texts(_COMMIT)), None),
-        git_remote=next((text for text in texts(_REMOTE) if ":" in text), None),
+        git_commit=next(filter(_HASH.fullmatch, texts_matching(_COMMIT)), None),
+        git_remote=next((text for text in texts_matching(_REMOTE) if ":" in text), None),
         # One word is a subcommand, such as `train`.
-        command=next((text for text in texts(_COMMAND) if " " in text or ".py" in text), None),
-        dataset=next(texts(*_DATASET), None),
-        started_by=next(texts(_USER), None),
+        command=next(
+            (text for text in texts_matching(_COMMAND) if " " in text or ".py" in text), None
+        ),
+        dataset=next(texts_matching(*_DATASET), None),
+        started_by=next(texts_matching(_USER), None),
     )
 
 

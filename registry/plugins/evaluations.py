@@ -144,7 +144,8 @@ def _add_final_results(index: "_CheckpointIndex", files: RunFiles, left_out: set
 def _finally_measured(
     row: dict[str, Any], path: str, index: "_CheckpointIndex"
 ) -> Checkpoint | None:
-    """Return the checkpoint that a file of final results is of, or None if it does not show."""
+    """Return the checkpoint that a file such as `results.json` measured, or None if that is
+    unclear."""
     name, keys = layout.base_name(path).lower(), set(map(metric_key, row))
     saved = index.saved
     best = [checkpoint for checkpoint in saved if checkpoint.declared_best]
@@ -174,6 +175,7 @@ class _CheckpointIndex:
 
     @cached_property
     def _by_key(self) -> dict[tuple[object, ...], dict[int, Checkpoint]]:
+        """Index the checkpoints by their step, folder, path and each ending of the path."""
         found: dict[tuple[object, ...], dict[int, Checkpoint]] = defaultdict(dict)
         for checkpoint in self.saved:
             keys: list[tuple[object, ...]] = [("step", checkpoint.step)]

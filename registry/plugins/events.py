@@ -75,7 +75,7 @@ def _read_file(cache: FileCache, path: str) -> list[EventLog]:
     """Read what is new in one event file, and return each launch's part of it."""
     points: list[Any] = []
 
-    def fresh(stream: BinaryIO, earlier: Note) -> Note:
+    def read_new_events(stream: BinaryIO, earlier: Note) -> Note:
         read = partial(_read_events, stream, cache.entries[path][0])
         followed = logs.follow(read, earlier.get("value"))
         assert followed is not None
@@ -83,7 +83,7 @@ def _read_file(cache: FileCache, path: str) -> list[EventLog]:
         damage = note["bookmark"]["damage"]
         return {"value": note, **({"problem": "; ".join(damage)} if damage else {})}
 
-    note = cache.note(EVENTS, path, fresh).get("value")
+    note = cache.note(EVENTS, path, read_new_events).get("value")
     if not note:
         return []
     file, name, found = note["bookmark"], path.rpartition("/")[2], list[EventLog]()

@@ -52,7 +52,8 @@ def moment(value: object) -> float | None:
 
 
 def moments(timestamps: Any) -> "NDArray[np.float64]":
-    """Do what `moment` does for many numbers at once, with NaN in place of None."""
+    """Convert an array of timestamps in any unit to seconds since 1970, with NaN for implausible
+    ones."""
     import numpy as np
 
     given = np.asarray(timestamps, np.float64)

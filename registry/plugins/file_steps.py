@@ -56,7 +56,8 @@ def steps_of(models: list[Model], reached: int | None, epochs: int = 0) -> dict[
 
 
 def are_epochs(numbers: list[int], reached: int | None, epochs: int) -> bool:
-    """Return whether the numbers of a series of files end with a log's epochs, not its steps."""
+    """Return whether the numbers in checkpoints' names count epochs: the highest is the log's last
+    epoch, not its last step."""
     return (
         bool(numbers and epochs) and abs(max(numbers) - epochs) <= 1 < (reached or 0) - epochs - 1
     )
@@ -76,7 +77,7 @@ def _may_be_step(file: _Numbered) -> bool:
 
 
 def _usual_steps(series: list[_Numbered], reached: int | None) -> dict[str, int]:
-    """Return the steps of files such as `checkpoint_500.pt`, by path.
+    """Return the steps of files named like `checkpoint_500.pt`, by path.
 
     Where the numbers count something else, the optimizers' counts may be the steps of the log.
     """

@@ -114,7 +114,7 @@ class RunFiles:
         if path not in self._entries:
             return None
 
-        def fresh(stream: BinaryIO, _: Note) -> Note:
+        def parse_file(stream: BinaryIO, _: Note) -> Note:
             if self.size(path) > limits.TEXT_BYTES:
                 raise FormatError(f"larger than the limit of {limits.TEXT_BYTES // limits.MIB} MiB")
             # A read takes as much memory as it asks for, and the file may have grown a little.
@@ -128,7 +128,7 @@ class RunFiles:
         name = parse.__name__
         if self._parsers.setdefault(name, parse) is not parse:
             name = f"{parse.__module__}.{parse.__qualname__}"
-        result: Value | None = self._cache.note(name, path, fresh).get("value")
+        result: Value | None = self._cache.note(name, path, parse_file).get("value")
         return result
 
     def stream(self, path: str, parse: Callable[[BinaryIO], Value]) -> Value | None:
@@ -139,14 +139,14 @@ class RunFiles:
         """
         results: list[Value] = []
 
-        def fresh(stream: BinaryIO, _: Note) -> Note:
+        def parse_stream(stream: BinaryIO, _: Note) -> Note:
             digest = sha256_of(stream, self.size(path))
             stream.seek(0)
             results.append(parse(stream))
             return {"value": True, "digest": digest[:16]}
 
         if path in self._entries:
-            self._cache.note(STREAM, path, fresh, again=True)
+            self._cache.note(STREAM, path, parse_stream, again=True)
         return results[0] if results else None
 
     def query(self, ask: "Callable[[Connection, str, str], Value]") -> Value:
@@ -168,7 +168,7 @@ class RunFiles:
         """Read a checkpoint file, or the index of a sharded one."""
         folder = path[: path.rfind("/") + 1]
 
-        def fresh(stream: BinaryIO, earlier: Note) -> Note:
+        def read_model_file(stream: BinaryIO, earlier: Note) -> Note:
             read = partial(self._models.read, stream, path, needs)
             try:
                 if earlier.get("digest") and self._cache.is_unchanged(earlier):
@@ -187,7 +187,7 @@ class RunFiles:
             return {"value": value, "digest": value["sha256"]}
 
         needs: list[str] = []
-        note = self._cache.note(MODEL, path, fresh, needs=needs, hashed=self._hashing)
+        note = self._cache.note(MODEL, path, read_model_file, needs=needs, hashed=self._hashing)
         size = self.size(path) if self.size(path) != NOT_REGULAR else None
         if "problem" in note or "value" not in note:
             return Model(file=File(path=path, size=size, damaged="problem" in note))
@@ -196,11 +196,11 @@ class RunFiles:
     def plain_file(self, path: str, format: str | None = None) -> File:
         """Describe a checkpoint's file by size and hash, without parsing it, as for a config."""
 
-        def fresh(stream: BinaryIO, _: Note) -> Note:
+        def hash_file(stream: BinaryIO, _: Note) -> Note:
             return {"digest": sha256_of(stream)}
 
         if self.size(path) == NOT_REGULAR or self._hashing:
-            note = self._cache.note(HASH, path, fresh)
+            note = self._cache.note(HASH, path, hash_file)
         else:
             note = self._cache.recall(HASH, path) or {}
         if "problem" in note:
@@ -208,12 +208,14 @@ class RunFiles:
         return File(path=path, format=format, size=self.size(path), sha256=note.get("digest"))
 
     def _keep_samples(self, digest: str | None, read: ModelFile) -> None:
-        """Store a model file's samples under the digest of its weights, if it has both."""
+        """Cache the values sampled from a model file's weights, under the digest of those
+        weights."""
         if digest and read["samples"]:
             self._cache.samples[digest] = base64.b64decode(read["samples"])
 
     def _without_bulk(self, read: ModelFile) -> dict[str, Any]:
-        """Store a model file's tensor list and sketch apart, and return the rest for the cache."""
+        """Cache a model file's tensor list and weight sample separately, since they are large, and
+        return the rest."""
         layout = None
         if read["tensors"]:
             listing = json.dumps(sorted(read["tensors"]))

@@ -47,7 +47,8 @@ class Folder:
     databases: dict[str, Entry] = field(default_factory=dict)
 
     def peek(self, name: str, probe: Probe) -> str | None:
-        """Return what `probe` says about the open file, and ask again only once it changes.
+        """Return the result of calling `probe` on the opened file. It is cached until the file
+        changes.
 
         `probe` must be a module-level function. A file that cannot be read gives None.
         """
@@ -94,7 +95,7 @@ def writer_subfolders(folder: Folder) -> list[str]:
     timed = list(filter(_TIME.fullmatch, flat))
     return [
         *(n for n in flat if "_" in n and all(map(writer_of, folder.folders[n].files))),
-        *(name for name, child in children if None in writers and _holds_lines(child)),
+        *(name for name, child in children if None in writers and _is_add_scalars_folder(child)),
         # Several are the trials of a search.
         *(timed if len(timed) == 1 else ()),
     ]
@@ -111,7 +112,7 @@ def line_name(tag: str, path: str) -> str | None:
     return "/".join(names[depth:]) if fits else None
 
 
-def _holds_lines(folder: Folder) -> bool:
+def _is_add_scalars_folder(folder: Folder) -> bool:
     """Return whether TensorBoard's `add_scalars` wrote a folder, with a subfolder per line.
 
     Only the tags tell it from a folder of runs.

@@ -60,7 +60,8 @@ _GENERAL_WORD = re.compile(
 
 
 def worth_a_look(names: Collection[str], *, any_name: bool) -> list[str]:
-    """Pick the files of one folder that may hold curves. Of a data set, that is none."""
+    """Pick the names of one folder's files that may hold training curves. A dataset's folder gives
+    none."""
     if not any_name and not layout.mentions(names, _LIKELY_WORDS):
         return []
     fitting = [name for name in names if name.endswith(ENDINGS) and not name.startswith(".")]
@@ -77,7 +78,8 @@ def worth_a_look(names: Collection[str], *, any_name: bool) -> list[str]:
 
 
 def probe_curves(stream: BinaryIO) -> str | None:
-    """Return the kind of curves in a file, with a digest of their names or a series' length."""
+    """Check whether a file holds curves. Returns their kind, followed by a hash of their names or a
+    lone list's length, or None."""
     start, size = stream.read(4096), stream.seek(0, io.SEEK_END)
     is_binary = start.startswith((b"\x80", b"\x93NUMPY"))
     head = with_line_feeds(read_head(io.BytesIO(start), 4096)).lstrip()
@@ -101,7 +103,8 @@ def probe_curves(stream: BinaryIO) -> str | None:
 
 
 def of_training(verdicts: dict[str, str]) -> dict[str, str]:
-    """Pick the files whose verdict and name show curves of a training.
+    """Keep the files that hold a training's curves, given what `probe_curves` returned for each
+    path.
 
     Rewards without steps may be the episodes of one evaluation, unless the name says otherwise.
     """
@@ -116,7 +119,8 @@ def of_training(verdicts: dict[str, str]) -> dict[str, str]:
 
 
 def _probe_table(stream: BinaryIO) -> str | None:
-    """Return a verdict if a file begins with rows whose steps rise, and that have a metric."""
+    """Return `TABLE` and a hash of the curves' names if a file begins as a table of metrics with
+    rising steps."""
     from registry.plugins.table_reader import TableReader
 
     text = with_line_feeds(read_head(stream, limits.MIB // 16))
@@ -152,7 +156,8 @@ def _is_metric(name: str) -> bool:
 
 
 def _are_of_training(columns: Iterable[str], curves: Iterable[str]) -> bool:
-    """Return whether a table has a metric, and no column that only samples have."""
+    """Return whether a table looks like a training log: it has a metric, and no column typical of a
+    dataset."""
     curves = list(curves)
     if any(re.search(r"(train|val)\w*.loss", name.lower()) for name in curves):
         return True
@@ -211,7 +216,8 @@ def split_name(path: str) -> tuple[str, str]:
 
 
 def _series_together(verdicts: dict[str, str]) -> list[str]:
-    """Pick the files of one list each that are named for a metric, and as long as another such."""
+    """Pick the files that each hold one metric's list of values, and lie beside another list of the
+    same length."""
     stems = {path: layout.base_name(path).rpartition(".")[0] for path in verdicts}
     named = {
         path: (layout.folder_of(path), verdict)
@@ -253,12 +259,13 @@ class HistoryLog:
         return found
 
     def store_as(self, destination: object) -> bool:
-        """Return True, since all points are always at hand."""
+        """Return True: a history is always read whole, so it never needs reading again."""
         return True
 
 
 def read_histories(files: RunFiles, verdicts: dict[str, str]) -> list[HistoryLog]:
-    """Read the files that `probe_curves` found to be histories, and the series among them."""
+    """Read the saved training histories among these files, given what `probe_curves` returned for
+    each."""
     verdicts = of_training(verdicts)
     series = [path for path, verdict in verdicts.items() if verdict.startswith(SERIES)]
     is_one_run = len({split_name(path)[1] for path in series}) == 1

@@ -59,7 +59,7 @@ class LoggedLaunch(Launch):
         return (last - first) / max(self.counts[name] - 1, 1) if last > first else None
 
     def cover(self, spans: Mapping[str, tuple[int, int]]) -> None:
-        """Widen its first and last step to those that training logged in these curves."""
+        """Extend the launch's first and last step to include these curves' training steps."""
         if (covered := step_range(spans)) is not None:
             first, last = covered
             if self.first_logged_step is None or first < self.first_logged_step:
@@ -76,7 +76,8 @@ class LoggedLaunch(Launch):
             self.counts[name] = self.counts.get(name, 0) + log.counts[name]
 
     def add_log(self, log: LaunchLog, *, counts_training: bool = True) -> None:
-        """Add a log's curves, its steps if it `counts_training`, and its times if it has none."""
+        """Add a log's curves and times to the launch, and its range of steps if `counts_training`
+        is set."""
         self.add_curves(log)
         if counts_training:
             self.cover(log.steps)
@@ -86,7 +87,7 @@ class LoggedLaunch(Launch):
 
 
 def as_record(launch: Launch) -> Launch:
-    """Return only what is stored of a launch."""
+    """Copy a launch into a plain `Launch` record, without the fields that only reading needs."""
     return Launch(**{each.name: getattr(launch, each.name) for each in fields(Launch)})
 
 
@@ -113,7 +114,7 @@ def marks(launches: Iterable[LoggedLaunch]) -> list[Mark]:
 
 
 def note_resumes(launches: Sequence[Launch]) -> None:
-    """Mark each launch as resumed whose log begins later than that of the first."""
+    """Mark as resumed each launch whose log begins at a later step than the first launch's."""
     logged = [launch for launch in launches if launch.first_logged_step is not None]
     for launch in logged[1:]:
         is_later = (launch.first_logged_step or 0) > (logged[0].first_logged_step or 0)
@@ -160,7 +161,8 @@ def event_launches(
 def _add_events(
     launch: LoggedLaunch, log: EventLog, is_training: bool, awaits_training: bool
 ) -> None:
-    """Add an event file to a launch. One that `awaits_training` has had only evaluations."""
+    """Add an event file's new curves, settings and steps to a launch. `awaits_training` says that
+    the launch has only evaluations so far."""
     # Points that go over the same steps again are another rank's, or of other weights.
     new = {
         tag: span

@@ -143,12 +143,14 @@ def mentions(names: Iterable[str], words: Iterable[str]) -> bool:
 
 
 def is_config(name: str) -> bool:
+    """Return whether a file is named like a training's config."""
     name = name.lower()
     return bool(_CONFIG.fullmatch(name)) and not _NOT_CONFIG.match(name)
 
 
 def probe_container(stream: BinaryIO) -> str | None:
-    """Return "torch", "dcp" or "sb3" if a file begins as their models do, or else None."""
+    """Return "torch", "dcp" or "sb3" if a file's first bytes are those of such a checkpoint, else
+    None."""
     head = stream.read(1024)
     if head.startswith(b"\x80") and b"checkpoint.metadata" in head[:96]:
         return "dcp"
@@ -209,21 +211,21 @@ def _is_part(folder: Folder, also: Callable[[Folder], bool]) -> bool:
     if also(folder) or _is_half_a_name(folder):
         return True
     if is_one_save(name):
-        return not _is_marked(folder) and not _anywhere(folder, has_events)
+        return not _has_run_marker(folder) and not _anywhere(folder, has_events)
     if is_saves(name) and _components(folder):
         return True
     if name in _SETTINGS or SPLIT.fullmatch(name):
         fits = not holds_models(folder)
     else:
         fits = is_saves(name) or bool(_LOGS.fullmatch(name))
-    if not fits or _is_marked(folder) or any(name in folder.folders for name in _SETTINGS):
+    if not fits or _has_run_marker(folder) or any(name in folder.folders for name in _SETTINGS):
         return False
     others = folder.folders.keys() - writer_subfolders(folder)
     inner = (folder.folders[name] for name in others)
     return all(_is_part(child, also) or not holds_results(child) for child in inner)
 
 
-def _is_marked(folder: Folder) -> bool:
+def _has_run_marker(folder: Folder) -> bool:
     """Return whether a folder has what a known trainer writes only at the top of a run."""
     return any(n in folder.files or n in folder.folders for n in folder.known_names.run_markers)
 

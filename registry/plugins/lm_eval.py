@@ -60,7 +60,8 @@ class Results:
     is_overwritten: bool = False
 
     def named_model(self, near: list[str], host: str) -> NamedModel:
-        """Return the model, to be looked for from the files at `near`."""
+        """Describe the model that was evaluated, so that it can be looked up relative to the paths
+        in `near`."""
         return NamedModel(
             path=self.model or "",
             near=tuple(near) if self.model else (),
@@ -82,7 +83,7 @@ class Results:
 
 
 def may_hold_results(location: str, files_beside: int) -> bool:
-    """Return whether a file's name or its folder's makes it worth a look."""
+    """Return whether a file's name or folder suggests that it holds lm-eval results."""
     *folders, name = location.lower().rsplit("/", 3)[1:]
     if not name.endswith(".json"):
         return False
@@ -180,7 +181,7 @@ def _measurements(document: dict[str, Any], task: str) -> list[Measurement]:
 
 
 def _conditions(document: dict[str, Any], task: str) -> list[str]:
-    """Return the parts of a name such as `5-shot` and `limit-100`. A group has its tasks'."""
+    """Return the labels for how a task or group was evaluated, such as `5-shot` and `limit-100`."""
     tasks, groups = [task], mapping(document.get("group_subtasks"))
     for group in tasks:
         members = sequence(groups.get(group))

@@ -42,7 +42,8 @@ class LogFile(ABC):
         return found
 
     def store_as(self, destination: object) -> bool:
-        """Read the whole log again if only its new points were read, and they are not enough.
+        """Make sure that all points to be stored are loaded, reading the whole log again if the new
+        ones are not enough.
 
         `destination` identifies the launches and curve names that the points go to. New points are
         enough if it is the same as at the last ingest, and not None. Returns False on failure.

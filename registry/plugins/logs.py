@@ -170,7 +170,8 @@ def split_log(
 
 
 def training_logs(note: LogNote, new: PointsByLaunch) -> list[LaunchLog]:
-    """Return each launch's part of a log, without empty ones or lone opening evaluations."""
+    """Split a log into one part per launch, dropping empty parts and joining an opening evaluation
+    to what follows."""
     return _join_opening_evaluation([log for log in launch_logs(note, new) if log.curves])
 
 
@@ -240,7 +241,7 @@ def step_range(spans: Mapping[str, tuple[int, int]]) -> tuple[int, int] | None:
 
 
 def starts_afresh(spans: Mapping[str, tuple[int, int]], counts: Mapping[str, int]) -> bool:
-    """Return whether a launch's longest curve begins where training does, as no resume's would.
+    """Return whether a launch trained from the start: its longest curve begins near step 0.
 
     That is at step 0 or 1, or no later than the distance between its points.
     """
@@ -325,7 +326,7 @@ def _extremes(earlier: list[tuple[int, float]], new: "Points") -> list[tuple[int
 
 
 def _first_summary(curves: "dict[str, Points]") -> LaunchSummary:
-    """Begin a launch's summary with its place in the log and a digest of its first row."""
+    """Create a launch's empty summary, with its position in the log and a hash of its first row."""
     first = min((int(points.order[0]) for points in curves.values()), default=0)
     last = max((int(points.order[-1]) for points in curves.values()), default=0)
     row = {name: points for name, points in curves.items() if points.order[0] == first}

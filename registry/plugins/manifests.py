@@ -27,7 +27,7 @@ _NEVER = re.compile(r"(tokenizer|vocab|merges|trainer_state|timers|training_stat
 
 
 def might_be_report(name: str, size: int) -> bool:
-    """Return whether a file is JSON or text, and small enough for a manifest or a status file."""
+    """Return whether a file is JSON or text, and small enough to be a manifest or a status file."""
     return name.lower().endswith((".json", ".txt")) and 0 <= size <= limits.SNIFF_BYTES
 
 

@@ -62,7 +62,8 @@ class ModelReader:
 
     @cached_property
     def _unread(self) -> dict[str, list[str]]:
-        """The large files that no ingest has read as they are now, by their ending."""
+        """Return the large files that are new or changed since the last ingest, grouped by file
+        ending."""
         by_ending = defaultdict(list)
         for path, (size, _) in sorted(self._cache.entries.items()):
             if size >= _LARGE or path.endswith(_INDEXES):
@@ -71,7 +72,8 @@ class ModelReader:
         return by_ending
 
     def _take_files_like(self, path: str) -> list[str]:
-        """Take a large file off the unread ones, with those of its ending and about its size."""
+        """Remove and return a large unread file and those like it in ending and size, to read them
+        in parallel."""
         unread, entries = self._unread.get(path.rpartition(".")[2], []), self._cache.entries
         if path not in unread:
             return []
@@ -94,6 +96,8 @@ class ModelReader:
             return self._read(stream, path, parts, hashing=True)
 
     def _read(self, stream: BinaryIO, path: str, parts: list[str], hashing: bool) -> ModelFile:
+        """Read a model file, and add the paths of the shards and data files that it opens to
+        `parts`."""
         from registry.formats.models import read_model
 
         folder = path[: path.rfind("/") + 1]

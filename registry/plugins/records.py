@@ -169,11 +169,12 @@ class Checkpoint:
     launch: str | None = None
 
     def set_score(self, name: str, value: float, direction: Direction | None) -> None:
-        """Give it a score that was measured on these very weights."""
+        """Give the checkpoint a score that was measured on exactly its weights."""
         self.score_name, self.score, self.score_direction = name, value, direction
 
     def place_on_curve(self, step: int | None) -> None:
-        """Set the step of the scoring curve at which these weights were measured. None: at none.
+        """Set the step of the scoring curve at which this checkpoint was measured, or None if it
+        never was.
 
         For a curve that counts in another unit, such as epochs. Once one checkpoint is placed, no
         other of its behavior is looked up by its own step.

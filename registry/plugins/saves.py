@@ -37,7 +37,7 @@ class Save:
 
     @property
     def epoch(self) -> int | None:
-        """Return the epoch that its files hold, or else the one in their names."""
+        """Return the epoch stored in the checkpoint's files, or else the one in their names."""
         epoch = whole(self.values.get("epoch"))
         if epoch is None:
             return self.named_epoch
@@ -71,7 +71,7 @@ class Save:
         self.values = model.values | self.values
 
     def holds(self, file: File) -> bool:
-        """Return whether one of its files has the same weights."""
+        """Return whether one of the checkpoint's files has the same weights as `file`."""
         return any(
             (file.weights and own.weights == file.weights)
             or (file.sha256 and own.sha256 == file.sha256)
@@ -79,7 +79,7 @@ class Save:
         )
 
     def is_named(self, word: str) -> bool:
-        """Return whether a word such as "best" is in one of its paths."""
+        """Return whether a word such as "best" is in one of the checkpoint's paths."""
         return any(word in re.split(r"[^a-z]+", path.lower()) for path in self.paths)
 
 
@@ -223,7 +223,7 @@ def gather(
 
 
 def _progress(save: Save) -> tuple[int, int]:
-    """Return a sort key of a save's step and epoch, with -1 for unknown."""
+    """Return a checkpoint's step and epoch as a sort key, with -1 for unknown."""
     step, epoch = save.checkpoint.step, save.checkpoint.epoch
     return -1 if step is None else step, -1 if epoch is None else epoch
 
@@ -240,7 +240,8 @@ def mark_by_name(saves: list[Save]) -> None:
 def _saved_together(
     models: list[tuple[int | None, Model]], pipelines: Collection[str]
 ) -> list[tuple[int | None, list[Model]]]:
-    """Group the files of each save, with its step. Groups and their files keep their order."""
+    """Group model files that were saved as one checkpoint, each group with its step. The order is
+    kept."""
     groups: dict[object, list[tuple[int | None, Model]]] = defaultdict(list)
     named = filter(None, (shards.shard_of(model.file.path) for _, model in models))
     # `model_rank8.pt` is a shard only beside `model_rank0.pt`.
@@ -296,13 +297,13 @@ def _precedence(entry: tuple[int | None, Model]) -> tuple[bool, bool, bool, bool
 def _add_companions(saves: list[Save], companions: list[Model]) -> None:
     """Give a file such as `optimizer_7.pt` to the one model beside it with that number."""
 
-    def place(path: str) -> tuple[str, tuple[int, ...]]:
+    def folder_and_numbers(path: str) -> tuple[str, tuple[int, ...]]:
         return folder_of(path), tuple(map(int, re.findall(r"\d{1,18}", base_name(path))))
 
     places: dict[object, dict[int, Save]] = {}
     for save in saves:
         for path in save.paths:
-            for key in (place(path), layout.save_folder(path)):
+            for key in (folder_and_numbers(path), layout.save_folder(path)):
                 places.setdefault(key, {})[id(save)] = save
     for model in companions:
         path = model.file.path
@@ -310,7 +311,7 @@ def _add_companions(saves: list[Save], companions: list[Model]) -> None:
         is_state |= roles.is_resume_state(path)
         if not model.groups and not is_state and not layout.is_companion(base_name(path)):
             continue
-        owners = places.get(place(path), {})
+        owners = places.get(folder_and_numbers(path), {})
         if not owners and (folder := layout.save_folder(path)):
             owners = places.get(folder, {})
         if len(owners) == 1:

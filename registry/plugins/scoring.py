@@ -67,7 +67,8 @@ def score_loop(
 
 
 def left_behind(behavior: Behavior, saves: list[Save]) -> Save | None:
-    """Return the furthest checkpoint if it is named last, yet is not halfway to the curve's best.
+    """Return the checkpoint named "last" if it is from far earlier than the log's best step, and so
+    of another training.
 
     No loop that saves at any interval leaves that, so the log is not of this file's training.
     """
@@ -83,7 +84,8 @@ def left_behind(behavior: Behavior, saves: list[Save]) -> Save | None:
 
 
 def _is_of_batches(launches: list[LoggedLaunch], name: str) -> bool:
-    """Return whether a metric without a split is logged often in each epoch, as training's is."""
+    """Return whether a metric that names no split is a per-batch training metric: it is logged
+    several times an epoch."""
     epochs = sum(len(launch.epoch_ends) for launch in launches)
     points = sum(launch.counts.get(name, 0) for launch in launches)
     is_unnamed = not metrics.is_evaluation(name) and not metrics.measures_alike(name, "reward")
@@ -160,7 +162,8 @@ def _running_best(saves: list[Save]) -> Score | None:
 
 
 def _setting_best(saves: list[Save], name: str, direction: Direction) -> list[Save]:
-    """Return the checkpoints that set the best-so-far value that they hold, such as `best_acc`.
+    """Return the checkpoints whose own score is the best-so-far value, such as `best_acc`, that
+    they store.
 
     Those are the ones named best, those of the best epoch, and those that improve on the epoch
     just before them. It is all of them if the loop saves only when it improves. It is none if the
@@ -264,7 +267,9 @@ def _shown_offset(
             step, value = PICK_BEST[curve[1]](own.extremes or (), key=itemgetter(1))
             if (best_epoch := step if in_epochs else epochs.get(step)) is not None:
                 best = [save for save in saves if save.is_named("best")]
-                stating = {save.epoch for save in _stating(saves, curve[0], value) or best}
+                stating = {
+                    save.epoch for save in _checkpoints_with_value(saves, curve[0], value) or best
+                }
                 offsets |= {best_epoch - e for e in stating if e is not None and len(stating) == 1}
     if len(found := offsets.intersection(possible)) == 1:
         return found.pop()
@@ -272,8 +277,9 @@ def _shown_offset(
     return logged.first if named == {1} and logged.first in (0, 1) else None
 
 
-def _stating(saves: list[Save], metric: str, value: float) -> list[Save]:
-    """Return the checkpoints that hold a metric's value as their own, or have it in their names."""
+def _checkpoints_with_value(saves: list[Save], metric: str, value: float) -> list[Save]:
+    """Return the checkpoints that store this value of a metric as their own, or have it in their
+    names."""
     best = _running_best(saves)
     setters = _setting_best(saves, *best) if best else []
     stating = []

@@ -112,7 +112,8 @@ class TableReader:
         return bool(re.match(column, self._head[:4096]))
 
     def read(self, then: dict[str, Any] | None) -> LogChunk | None:
-        """Read the table from the top, or from the bookmark `then`. See `logs.follow`."""
+        """Parse the table into curves, from the top or from the bookmark `then` where the last read
+        stopped."""
         if then is None:
             return self._read_all()
         with suppress(FormatError):  # from the top, it is judged with all its lines
@@ -148,7 +149,8 @@ class TableReader:
         )
 
     def _read_on(self, then: dict[str, Any]) -> LogChunk | None:
-        """Read the rows added since the bookmark `then`. None means to read from the top again."""
+        """Read the rows added since the bookmark `then`. Returns None if the table must be read
+        again from the top."""
         blocks = Pieces(self._stream, self._size, Bookmark.of(then["piece"]))
         cells = _Cells(then["piece_row"], known_rows=then["rows"])
         cells.keys, cells.count = dict(then["keys"]), then["count"]
@@ -234,7 +236,8 @@ class _Cells:
         check_value_count(self.count)
 
     def column(self, wanted: Iterable[str]) -> str | None:
-        """Return the name of the column that has the first of these keys."""
+        """Return the name of the first of the `wanted` columns that the table has, in any
+        spelling."""
         names = {key: name for name, key in reversed(self.keys.items())}
         return next((names[key] for key in wanted if key in names), None)
 
@@ -351,7 +354,7 @@ def _parse_date(cell: object) -> float | None:
 
 
 def counters_among(keys: dict[str, str]) -> list[str]:
-    """Return the columns that are named like a counter, the most telling first."""
+    """Return the columns that are named like a step counter, the likeliest x axis first."""
     ranks: dict[str, float] = {}
     for name, key in keys.items():
         if key in _STEP_COLUMNS:
@@ -362,7 +365,7 @@ def counters_among(keys: dict[str, str]) -> list[str]:
 
 
 def _rising_counter(cells: _Cells) -> str | None:
-    """Return the most telling counter whose values rise, else the most telling of all."""
+    """Return the likeliest step column whose values rise, or else the likeliest of all."""
     counters, rising = counters_among(cells.keys), []
     for name in counters:
         if len(steps := cells.get("step", name).values):
@@ -377,7 +380,8 @@ def _rising_counter(cells: _Cells) -> str | None:
 
 
 def _find_axis(cells: _Cells, so_far: _AtNewEpoch) -> tuple[str, _AtNewEpoch]:
-    """Return the column that counts steps. That is the epoch if the other restarts with each."""
+    """Choose the column for the x axis: the step counter, or the epoch if that counter restarts in
+    each epoch."""
     axis, epoch = _rising_counter(cells), cells.column(["epoch"])
     if axis is None:
         raise FormatError("no column counts steps: name one step, iteration or epoch")
@@ -453,7 +457,8 @@ def _starts_again(numbers: _Sparse, steps: NDArray[Any]) -> bool:
 def _metrics(
     cells: _Cells, axis: str, clock: str | None, times: NDArray[np.float64]
 ) -> Iterator[tuple[str, _Sparse]]:
-    """Yield each metric's values. Columns may give each row's metric and its split."""
+    """Yield each metric's name and values, from a table with a column for each metric or with name
+    and value columns."""
     value = cells.column(["value"])
     labels = cells.pop_dense("word", value and cells.column(_NAME_COLUMNS), 0)
     splits = cells.pop_dense("word", cells.column(_SPLIT_COLUMNS), 0)

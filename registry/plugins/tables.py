@@ -62,7 +62,7 @@ class TableLog(LogFile):
     def _read(self, *, from_top: bool) -> Note:
         """Read the table, or what was appended to it, and return its cache entry."""
 
-        def fresh(stream: BinaryIO, earlier: Note) -> Note:
+        def read_new_rows(stream: BinaryIO, earlier: Note) -> Note:
             from registry.plugins.table_reader import TableReader
 
             size, known = self._cache.entries[self.path][0], earlier.get("value")
@@ -80,7 +80,7 @@ class TableLog(LogFile):
             self._points = new
             return note | {"stored_as": earlier.get("stored_as")}
 
-        return self._cache.note(LOG, self.path, fresh, again=from_top)
+        return self._cache.note(LOG, self.path, read_new_rows, again=from_top)
 
     def _check(self, note: LogNote) -> None:
         """Raise `FormatError` for too many curves, and for a table of something else."""
@@ -133,13 +133,15 @@ def _is_coarse(table: TableLog | histories.HistoryLog) -> bool:
 
 
 def peek(files: RunFiles, path: str, probe: Probe) -> str | None:
-    """Return what `probe` says of a run's file, and ask again only once that changes."""
+    """Return the result of calling `probe` on a run's opened file. It is cached until the file
+    changes."""
     note = cache_of(files).note(probe.__name__, path, lambda stream, _: {"verdict": probe(stream)})
     return note.get("verdict")
 
 
 def probe_files(files: RunFiles, paths: Iterable[str]) -> dict[str, str]:
-    """Return what `probe_curves` says of the files with curves whose ending does not show that."""
+    """Find the files that hold curves but are not CSV or JSON Lines, each with the kind that
+    `probe_curves` found."""
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[layout.folder_of(path)].append(layout.base_name(path))
@@ -177,7 +179,7 @@ def find_tables(files: RunFiles, paths: Iterable[str]) -> list[TableLog | histor
 def _new_names(
     path: str, parts: list[LaunchLog], in_events: set[str], taken: dict[str, list[float]]
 ) -> dict[str, str]:
-    """Return what to call each column that is new, and add those to `taken`.
+    """Choose a curve name for each column that no earlier log has, and add those names to `taken`.
 
     `taken` has the first values of earlier tables' curves. Another table's `loss` with other
     values is another quantity, and gets the file's name in front.

@@ -32,19 +32,21 @@ _SYNCED = "global_step"
 
 
 def follow_wandb_log(files: RunFiles, path: str) -> tuple[WandbLog, list[LaunchLog], set[str]]:
-    """Read what is new in a log.
+    """Read what was appended to a W&B log since the last ingest.
 
     Returns what it says of the run, each launch's part, and the metrics whose steps count
     something else than those of the rest.
     """
     new: logs.PointsByLaunch = []
 
-    def fresh(stream: BinaryIO, earlier: Note) -> Note:
+    def read_new_records(stream: BinaryIO, earlier: Note) -> Note:
         read = partial(read_chunk, stream, files.size(path))
         note, new[:] = logs.follow_file(stream, files.size(path), read, earlier.get("value"))
         return note
 
-    if path not in files or not (note := cache_of(files).note(LOG, path, fresh).get("value")):
+    if path not in files or not (
+        note := cache_of(files).note(LOG, path, read_new_records).get("value")
+    ):
         return WandbLog(), [], set()
     bookmark, parts = note["bookmark"], logs.training_logs(note, new)
     for curve in (curve for part in parts for curve in part.curves):

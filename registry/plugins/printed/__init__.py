@@ -80,7 +80,7 @@ class PrintedLog(LogFile):
         return is_used
 
     def _read(self, *, from_top: bool) -> Note:
-        def fresh(stream: BinaryIO, earlier: Note) -> Note:
+        def read_new_lines(stream: BinaryIO, earlier: Note) -> Note:
             from registry.plugins.printed.reader import read_chunk
 
             is_known = not from_top and earlier.get("pattern") == self._pattern
@@ -89,14 +89,17 @@ class PrintedLog(LogFile):
             note, self._points = logs.follow_file(stream, size, read, known if is_known else None)
             return note | {"stored_as": earlier.get("stored_as"), "pattern": self._pattern}
 
-        return self._cache.note(PRINTED, self.path, fresh, again=from_top)
+        return self._cache.note(PRINTED, self.path, read_new_lines, again=from_top)
 
     @property
     def is_read(self) -> bool:
+        """Return whether the log could be read, and has rows."""
         return bool(self._cached.get("value"))
 
     @property
     def facts(self) -> Facts:
+        """Return what the log states besides its curves, such as its settings, final results and
+        last epoch."""
         return cast(Facts, self._note["bookmark"])
 
     @property
@@ -105,7 +108,7 @@ class PrintedLog(LogFile):
 
     @property
     def end(self) -> tuple[int, int]:
-        """Return the last epoch and step that it printed."""
+        """Return the last epoch and step that the log printed."""
         return self.facts["position"]["epoch"], self.facts["position"]["step"]
 
     @property
@@ -133,7 +136,8 @@ class Printed:
 
 
 def add_printed_logs(launches: list[LoggedLaunch], files: RunFiles) -> Printed:
-    """Read a run's printed logs. Their curves are added only if it has no others."""
+    """Read the console output that a run saved. Its curves are added to `launches` only if the run
+    has no others."""
     paths = [
         p for p in files.paths if finding.may_be_log(layout.base_name(p)) and files.size(p) > 0
     ]
@@ -162,7 +166,8 @@ def add_printed_logs(launches: list[LoggedLaunch], files: RunFiles) -> Printed:
 
 
 def _own_trainings(files: RunFiles, training: list[PrintedLog]) -> list[PrintedLog]:
-    """Put a run's logs in order, without those that repeat another or are runs of their own."""
+    """Return a run's printed logs, oldest first, without duplicates and those that are separate
+    runs."""
     others = set()
     for folder, group in groupby(training, lambda log: layout.folder_of(log.path)):
         names = finding.separate_trainings(layout.base_name(log.path) for log in group)
@@ -189,7 +194,8 @@ def _age(log: PrintedLog) -> tuple[float, int, list[tuple[int, str]]]:
 
 
 def _add_launches(launches: list[LoggedLaunch], log: PrintedLog, found: Printed) -> None:
-    """Add a log as further launches. One with only other metrics joins those that there are."""
+    """Add a printed log's launches to the run's. If it has only new metrics, add them to the
+    existing launches."""
     names = {name for part in log.launch_logs() for name in part.steps}
     if launches and (names - {"epoch"}).isdisjoint(logged_metrics(launches)):
         if log.store_as(None):

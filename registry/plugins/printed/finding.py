@@ -78,13 +78,15 @@ def has_usual_name(name: str) -> bool:
 
 
 def separate_trainings(names: Iterable[str]) -> list[str]:
-    """Return those of one folder's training logs that are each a run: several with own names."""
+    """Return the logs of one folder that are each a separate run: those with custom names, if there
+    are several."""
     named = [name for name in names if not has_usual_name(name) and not is_capture(name)]
     return named if len(named) > 1 else []
 
 
 def training_logs_in(folder: Folder) -> dict[str, str]:
-    """Return the training logs directly in a folder, each with what `probe_training` says of it."""
+    """Return the training logs directly in a folder, each with whether it starts or resumes a
+    training."""
     verdicts = ((name, folder.peek(name, probe_training)) for name in possible_logs(folder))
     return {name: verdict for name, verdict in verdicts if verdict}
 
@@ -117,7 +119,8 @@ def possible_logs(folder: Folder) -> list[str]:
 
 
 def probe_training(stream: BinaryIO) -> str | None:
-    """Return `START` or `RESUME` if a text has a training's curves near its top."""
+    """Return `START` or `RESUME` if a text file begins as the log of a new or a resumed training,
+    else None."""
     head = searchable(stream.read(_MANY_BYTES))
     if not _DECIMAL.search(head) or not _COUNTER.search(head.lower()) or "```" in head[:_FEW_BYTES]:
         return None
@@ -129,7 +132,8 @@ def probe_training(stream: BinaryIO) -> str | None:
 
 
 def probe_stretches(stream: BinaryIO) -> str | None:
-    """Return a digest for each pair of successive points of a log's main curve, a line a launch.
+    """Fingerprint a log, to detect copies: a line for each launch, with a hash of each two
+    successive points of its main curve.
 
     A log repeats part of another if its launches begin with digests that the other has. Each line
     ends with the digest of the first point alone, for a copy that has got no further.
@@ -145,7 +149,7 @@ def probe_stretches(stream: BinaryIO) -> str | None:
 
 
 def stretches(verdict: str | None) -> list[list[str]]:
-    """Return the digests of each launch in an answer of `probe_stretches`."""
+    """Split the text from `probe_stretches` into a list of hashes for each launch."""
     return [line.split() for line in (verdict or "").splitlines()]
 
 
@@ -171,7 +175,8 @@ def probe_metric_lines(stream: BinaryIO) -> str | None:
 
 
 def _has_counted_values(text: str) -> bool:
-    """Return whether many lines of one form count up evenly, and give values that change.
+    """Return whether a text has many lines of one form with an evenly rising counter and changing
+    values.
 
     That is how a training's lines look in any language, and whatever its metrics are called.
     """

@@ -10,7 +10,8 @@ _ROUNDING = 0.011
 
 
 def add_steps(scanner: Scanner) -> bool:
-    """Give steps to a log that has none, from its progress bar or else by counting its lines.
+    """Number the steps of a log that prints only fractional epochs, from its progress bar or else
+    by counting lines.
 
     Returns whether the log is of that kind.
     """
@@ -26,7 +27,8 @@ def add_steps(scanner: Scanner) -> bool:
 
 
 def _steps_by_bar(scanner: Scanner, epochs: dict[int, float]) -> dict[int, int]:
-    """Return each row's step by the bar beside it, or none if those do not rise with the epoch.
+    """Return each row's step as the progress bar beside it shows, or nothing if the bars disagree
+    with the epochs.
 
     They do not where the output was buffered, so that the lines came long after their bars.
     """
@@ -51,7 +53,8 @@ def _steps_by_bar(scanner: Scanner, epochs: dict[int, float]) -> dict[int, int]:
 
 
 def _counted_steps(scanner: Scanner, epochs: dict[int, float]) -> dict[int, int]:
-    """Count the lines of training from 1. Where the epoch goes back, so does the count."""
+    """Return a step for each row, by counting training lines from 1. The count goes back where the
+    epoch does."""
     metrics = (series.rows for key, series in scanner.series.items() if key != _EPOCH)
     training = set(max(metrics, key=len, default=()))
     steps, passed = {}, list[float]()

@@ -164,7 +164,8 @@ class Value(NamedTuple):
 
 
 def template_of(line: str, columns: list[str] | None = None) -> Template:
-    """Work out a line's template. `columns` are those of the last table header above it."""
+    """Find where a printed line has its epoch, step, time and metrics. `columns` are those of the
+    last table header above it."""
     if known := _fixed_template(line):
         return known
     found = Template()
@@ -179,7 +180,7 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
     if values is None:
         values = _labelled_numbers(found, line)
     _add_metrics(found, line, [value for value in values if _is_metric(value, line)])
-    _recall_best(found, line)
+    _mark_best_so_far(found, line)
     found.is_heading = bool(found.epoch or found.step) or len(line.split()) < 10
     found.is_heading |= is_evaluation(found.split or "") and bool(_ANNOUNCEMENT.search(line))
     if not found.metrics and (found.is_running or _MENTION.search(line)):
@@ -196,8 +197,9 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
     return found
 
 
-def _recall_best(found: Template, line: str) -> None:
-    """Keep a line such as `Best so far: epoch 3, val acc 0.9` off the curves and the counters."""
+def _mark_best_so_far(found: Template, line: str) -> None:
+    """Treat a line such as `Best so far: epoch 3, val acc 0.9` as `best_` metrics, without an epoch
+    or step."""
     counts = [counter.at.start for counter in (found.epoch, found.step) if counter]
     first = min([*counts, *(at.start for at in found.metrics.values())], default=0)
     if counts and _RECALLED.search(line, 0, first):
@@ -209,7 +211,8 @@ def _recall_best(found: Template, line: str) -> None:
 
 
 def _fixed_template(line: str) -> Template | None:
-    """Return the template of a line that is known by its form, or None for any other."""
+    """Parse a line of a well-known form, such as COCO's results or a row of a boxed table. Returns
+    None for any other."""
     if OPENING.search(line):
         return Template(opens_launch=True)
     if coco := _COCO.search(line):
@@ -248,7 +251,8 @@ def _averages_only(found: Template, line: str) -> Template:
 
 
 def template_by(pattern: re.Pattern[str], line: str) -> Template:
-    """Make a line's template from a person's pattern, whose named groups are numbers."""
+    """Find a line's epoch, step and metrics with a user's regular expression, whose named groups
+    are numbers."""
     found = Template(opens_launch=bool(OPENING.search(line)))
     if match := pattern.search(line):
         numbers = (
@@ -269,7 +273,8 @@ def _blanked(line: str, begin: int, end: int) -> str:
 
 
 def _without_bar(line: str, found: Template) -> str:
-    """Blank a progress bar, all but its count. One that another line is glued to goes whole."""
+    """Replace a progress bar in a line with spaces, except for its count, and record that count in
+    `found`."""
     if (bar := _BAR.search(line)) is None:
         return line
     if bar["count"]:
@@ -299,7 +304,8 @@ def _table_header(line: str) -> list[str] | None:
 
 
 def _table_row(found: Template, line: str, columns: list[str]) -> list[Value] | None:
-    """Return a table row's values and note its counters, or None if the line is no such row.
+    """Return the values in a row of a printed table, and record its epoch and step in `found`. None
+    if it is no such row.
 
     The row of a single class has no values.
     """
@@ -319,7 +325,8 @@ def _table_row(found: Template, line: str, columns: list[str]) -> list[Value] | 
 
 
 def _labelled_numbers(found: Template, line: str) -> list[Value]:
-    """Return the numbers of a line that follow a name, and note its counters."""
+    """Return the named numbers in a line, such as `loss: 0.5`, and record its epoch and step in
+    `found`."""
     values, unsure = list[Value](), list[Value]()
     end, counter, listed = _add_bare_counts(found, line), None, list[Value]()
     for number in _NUMBER.finditer(line, end):
@@ -358,7 +365,8 @@ def _labelled_numbers(found: Template, line: str) -> list[Value]:
 
 
 def _add_bare_counts(found: Template, line: str) -> int:
-    """Note the epoch and step that a line begins with in brackets. Returns where they end."""
+    """Record in `found` the bracketed epoch and step that a line begins with, and return where they
+    end."""
     if (bare := _BARE_COUNTS.match(line)) is None:
         return 0
     at = {name: slice(*bare.span(name)) for name, text in bare.groupdict().items() if text}
@@ -369,7 +377,8 @@ def _add_bare_counts(found: Template, line: str) -> int:
 
 
 def _add_counter(found: Template, name: str, number: re.Match[str]) -> Counter | None:
-    """Note a whole number as the line's epoch or step, if its name says that it is one."""
+    """Record a whole number in `found` as the line's epoch or step, if its name says that it is
+    one."""
     key, at = metric_key(name).strip("_"), slice(*number.span())
     scale = _SCALES.get(number.string[number.end() : number.end() + 1], 1)
     # Among fractions, the Hugging Face Trainer prints a whole epoch as `'1'`.
@@ -389,14 +398,15 @@ def _add_counter(found: Template, name: str, number: re.Match[str]) -> Counter |
 
 
 def _set_step(found: Template, counter: Counter) -> Counter:
-    """Make a counter the line's step, unless the line has a more telling one."""
+    """Make a counter the line's step, unless the line has a counter with a better name for that."""
     if found.step is None or counter.rank < found.step.rank:
         found.step = counter
     return counter
 
 
 def _is_metric(value: Value, line: str) -> bool:
-    """Return False for a piece of a sentence, a clock, a secret, and values of several splits."""
+    """Return whether a named number in a line is a metric, and not prose, a time, a secret or
+    ambiguous."""
     name = value.name
     is_prose = name.count(" ") >= _LONGEST_NAME or _PROSE.search(name)
     # In a line without a decimal point, `0,512` may have a decimal comma.
@@ -408,7 +418,8 @@ def _is_metric(value: Value, line: str) -> bool:
 
 
 def _add_metrics(found: Template, line: str, values: list[Value]) -> None:
-    """Note the split that a line names, and its metrics, each with the split in force before it."""
+    """Record a line's metrics in `found`, each prefixed with the split (train, val, test) named
+    before it."""
     starts = [max(line.rfind(value.name.split()[0], 0, value.at.start), 0) for value in values]
     tag = _SPLIT_TAG.search(line)
     split = found.split = tag[1] if tag else _last_split(line[: min(starts, default=None)])
@@ -425,13 +436,14 @@ def _add_metrics(found: Template, line: str, values: list[Value]) -> None:
 
 
 def _last_split(text: str) -> str | None:
-    """Return the last split in a text. A logger named `train_inner` is another than `train`."""
+    """Return the last data split that a text names, such as `val` or `train_inner`, or None."""
     named = list(_SPLIT.finditer(text := _WHEN.sub("", text)))
     rest = named and named[-1][1] == "train" and _REST_OF_NAME.match(text, named[-1].end())
     return named[-1][1] + (rest[0] if rest else "") if named else None
 
 
 def with_split(name: str, split: str | None) -> str:
-    """Put a split before a metric's name, unless it has one or is of the whole training."""
+    """Prefix a metric's name with its split, as in `val_loss`, unless it has one or belongs to
+    none, as `lr` does."""
     is_shared = not direction_of(name) and not is_evaluation(split or "")
     return name if split is None or is_shared or _SPLIT.search(name) else f"{split}_{name}"

@@ -44,7 +44,7 @@ class _Axis(NamedTuple):
 def read_chunk(
     stream: BinaryIO, size: int, bookmark: dict[str, Any] | None, pattern: str | None = None
 ) -> LogChunk | None:
-    """Read a printed log from the top, or from a bookmark. See `logs.follow`.
+    """Parse a printed log into curves, from the top or from where the last read stopped.
 
     With a `pattern`, its metric lines are those that match it.
     """
@@ -114,7 +114,8 @@ def _check_one_training(scanner: Scanner) -> None:
 
 
 def _separate_evaluations(scanner: Scanner) -> None:
-    """Make `val_acc[0]` and `val_acc[1]` if each epoch has two in a row, as of two data sets."""
+    """Split a metric into `val_acc[0]` and `val_acc[1]` if each epoch prints it twice in a row, as
+    for two datasets."""
     epochs, steps = _column(scanner.rows.epoch), _column(scanner.rows.step)
     for key in [key for key in scanner.series if is_evaluation(key.name) and key.counter != "step"]:
         rows, values, example = scanner.series[key]
@@ -130,13 +131,14 @@ def _separate_evaluations(scanner: Scanner) -> None:
 
 
 def _examples(scanner: Scanner, names: dict[SeriesKey, str]) -> dict[str, str]:
-    """Return the first line of each curve."""
+    """Return, for each curve, the first log line that it was read from."""
     examples: dict[str, str] = masked({n: scanner.series[key].example for key, n in names.items()})
     return examples
 
 
 def _by_fold(curves: dict[str, Points], folds: dict[int, int]) -> dict[str, Points]:
-    """Give each fold its own curves, such as `fold_2/loss`. Gives none unless there are several.
+    """Split curves by cross-validation fold, as in `fold_2/loss`. Returns none unless there are
+    several folds.
 
     `folds` has the rows at which a line named a fold. If the first curve begins above those, the
     lines close their folds and do not open them.
@@ -156,7 +158,7 @@ def _column(values: Any) -> NDArray[Any]:
 
 
 def _find_axis(scanner: Scanner, curves: Collection[SeriesKey]) -> _Axis:
-    """Choose what a log's curves run over, by what its step does where the epoch goes up."""
+    """Choose the x axis of a log's curves: steps, epochs, or batches that restart in each epoch."""
     rows = scanner.rows
     epochs, has_step = _column(rows.epoch), _column(rows.has_step) > 0
     first_epoch = int(0 not in epochs)
@@ -179,7 +181,7 @@ def _find_axis(scanner: Scanner, curves: Collection[SeriesKey]) -> _Axis:
 
 
 def _precedes_each_epoch(scanner: Scanner, key: SeriesKey) -> bool:
-    """Return whether a series has one value above the line that sums up each epoch, and none after.
+    """Return whether a metric is printed once per epoch, just above the line that names that epoch.
 
     A loop that crashed may only have been about to print one more.
     """
@@ -190,8 +192,9 @@ def _precedes_each_epoch(scanner: Scanner, key: SeriesKey) -> bool:
     return len(own) == np.count_nonzero(np.diff(_column(rows.epoch), prepend=UNKNOWN))
 
 
-def _places(scanner: Scanner, axis: _Axis) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return each row's epoch, and its step on the axis. A step below 0 means that it has none."""
+def _epochs_and_steps(scanner: Scanner, axis: _Axis) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return each row's epoch, and its position on the x axis. A negative position means that it
+    has none."""
     rows = scanner.rows
     epochs, steps, has_step = _column(rows.epoch), _column(rows.step), _column(rows.has_step) > 0
     if axis.ahead:
@@ -213,7 +216,8 @@ def _places(scanner: Scanner, axis: _Axis) -> tuple[NDArray[np.int64], NDArray[n
 
 
 def curve_names(scanner: Scanner) -> dict[SeriesKey, str]:
-    """Return the series that are curves, each with its name. A log of no training has none.
+    """Pick the printed series of numbers that are training curves, and name them. Returns none if
+    the log is not a training's.
 
     Lines without a counter of their own may be settings or final results, so they must repeat.
     """
@@ -252,7 +256,7 @@ def _shows_training(key: SeriesKey, scanner: Scanner) -> bool:
 def _curves(scanner: Scanner, axis: _Axis, names: dict[SeriesKey, str]) -> dict[str, Points]:
     """Build the curves. Where they run over steps, the epoch is one of them."""
     with np.errstate(over="ignore"):
-        epochs, steps = _places(scanner, axis)
+        epochs, steps = _epochs_and_steps(scanner, axis)
     times, is_used = _column(scanner.rows.time), np.zeros(len(steps), bool)
     found: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
     for key in filter(names.__contains__, scanner.series):
@@ -283,17 +287,17 @@ def _final_results(
     rows, position = scanner.rows, scanner.position
     has_begun = max(position.epoch, position.step) > UNKNOWN
 
-    def is_closing(row: int) -> bool:
+    def is_after_training(row: int) -> bool:
         is_before_training = has_begun and rows.epoch[row] == rows.step[row] == UNKNOWN
         return row >= scanner.closing_row and not is_before_training
 
     return {
         key.name: series.values[-1]
         for key, series in scanner.series.items()
-        if key not in names and is_closing(series.rows[-1])
+        if key not in names and is_after_training(series.rows[-1])
         if is_evaluation(key.name) and direction_of(key.name) and not is_running_best(key.name)
         # Of two different values under one name, neither is known to be the result.
-        if len(set(compress(series.values, map(is_closing, series.rows)))) == 1
+        if len(set(compress(series.values, map(is_after_training, series.rows)))) == 1
         if math.isfinite(series.values[-1]) and not (has_folds and len(series.values) > 1)
     }
 

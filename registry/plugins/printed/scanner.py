@@ -153,7 +153,8 @@ class Scanner:
         check_value_count(self._values)
 
     def _template(self, line: str, mask: object) -> Template:
-        """Return a line's template. Digits in a name, as in `top5`, make one of their own."""
+        """Return where a line has its numbers, cached for all lines that differ only in their
+        values."""
         if self.pattern:
             self._targets.clear()
             return template_by(self.pattern, line)
@@ -179,7 +180,8 @@ class Scanner:
         self._targets.clear()
 
     def _add_line(self, line: str, template: Template) -> None:
-        """Note a line's counters, and add its metrics as a row or else keep it."""
+        """Update the current epoch, step and split from a line, and add its metrics as a row if it
+        has any."""
         if template.cell:
             self.box.append((template.cell.name, line[template.cell.at]))
             return
@@ -199,7 +201,7 @@ class Scanner:
         if step:
             total = _count(line[step.total]) if step.total else UNKNOWN
             if total != position.step_total and self._is_other_pass(template, total):
-                self._keep(line)
+                self._keep_text_line(line)
                 return
             position.step, position.step_total = _count(line[step.at], step.scale), total
             position.stepped_epoch = position.epoch
@@ -210,7 +212,7 @@ class Scanner:
             if template.is_running and template.split and not (epoch or step):
                 position.split = template.split
             return
-        self._keep(line)
+        self._keep_text_line(line)
         if template.opens_launch:
             position.epoch = position.step = position.stepped_epoch = UNKNOWN
             self._has_opening_line = True
@@ -221,7 +223,8 @@ class Scanner:
             self._forget_templates()
 
     def _add_alike(self, lines: list[str], template: Template) -> bool:
-        """Add, by column, lines that have the last row's template and only take its step further.
+        """Add in bulk a run of lines that have the same form as the last row, and differ only in
+        step and values.
 
         That is several times quicker than line by line. Returns False, and adds none, for others.
         """
@@ -254,7 +257,8 @@ class Scanner:
         return True
 
     def _close_box(self) -> None:
-        """Scan a box as one line, with each section's title before the names in it."""
+        """Scan the collected rows of a boxed table, such as Stable-Baselines3 prints, as one line
+        of `name=value` pairs."""
         section, pairs = "", []
         for name, value in self.box:
             if value:
@@ -265,7 +269,8 @@ class Scanner:
         self.add(", ".join(pairs))
 
     def _note_bar(self, line: str, template: Template) -> None:
-        """Give a bar to the rows that wait for one. tqdm draws it again after a printed line."""
+        """Assign a progress bar's count to the rows printed since the last bar. tqdm redraws its
+        bar after each printed line."""
         if template.has_fraction:
             self._rows_without_bar.append(len(self.rows.step))
         if self._rows_without_bar and (bar := template.bar) and bar.total:
@@ -274,7 +279,8 @@ class Scanner:
             self._rows_without_bar = []
 
     def _is_other_pass(self, template: Template, total: int) -> bool:
-        """Return whether a count with another total than training's counts something else.
+        """Return whether a counter such as `3/50`, whose total differs from training's, counts
+        something else.
 
         That is an evaluation, or a `Total timesteps: 900` below an `Iteration 3/10`.
         """
@@ -285,13 +291,16 @@ class Scanner:
         is_named = is_evaluation(template.split or "")
         return position.epoch != UNKNOWN and (is_named or is_within_epoch)
 
-    def _keep(self, line: str) -> None:
-        """Keep a line until training goes on."""
+    def _keep_text_line(self, line: str) -> None:
+        """Remember a line that shows no training progress, since it may hold settings or an
+        error."""
         if len(self.head) < _HEAD_LINES:
             self.head.append(line)
         self.tail.append(line)
 
     def _add_row(self, line: str, template: Template) -> None:
+        """Record a line's metrics at the current epoch and step, as a new row or over a running
+        average's."""
         position, rows, row = self.position, self.rows, len(self.rows.step)
         has_counter = template.epoch or template.step or template.has_fraction
         if template.shows_progress and (
@@ -299,7 +308,7 @@ class Scanner:
         ):
             self._note_beginning(row)
         else:
-            self._keep(line)  # it may be a setting
+            self._keep_text_line(line)  # it may be a setting
         if has_counter:
             self.closing_row = row + 1
         place = position.epoch, position.step
@@ -337,7 +346,8 @@ class Scanner:
         return self._has_opening_line or any(map(_PLANNED_LENGTH.fullmatch, settings))
 
     def _note_beginning(self, row: int) -> None:
-        """Keep the lines above a row if training begins there, and else let them go."""
+        """Check whether a training begins at this row, and if so keep the lines above it, which may
+        list its settings."""
         position, before = self.position, self._last_counts
         self._last_counts = position.epoch, position.step
         if before and before <= self._last_counts and not self.head:
@@ -362,7 +372,8 @@ class Scanner:
             self.tail.clear()
 
     def _find_targets(self, line: str, template: Template) -> list[tuple[Series, slice]]:
-        """Return the series that each of a template's values goes to, under the current split."""
+        """Return, for each metric in a line, the series to append to and the slice of the line with
+        its value."""
         counter = "epoch" if template.epoch else ""
         if template.step or template.has_fraction:
             counter = "step"
