@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -105,16 +106,20 @@ class _Ranking:
         caveat = (
             doubt_about(self.scale, counted, self.measures[0].is_benchmark) if ranked[1:] else None
         )
-        differences = seeds.from_best([sample for _, sample in ranked])
-        for rank, (group, _) in enumerate(ranked, 1):
+        samples = [sample for _, sample in ranked]
+        # A lone run at the top would leave every group without an interval.
+        best = next((at for at, sample in enumerate(samples) if sample.size > 1), 0)
+        differences = chain(seeds.from_best(samples[: best + 1]), seeds.from_best(samples[best:]))
+        for at, (group, _) in enumerate(ranked):
             steady = None if step is None else group.score
-            group = replace(group, rank=rank, steady_score=steady, caveat=caveat)
-            if rank > 1:
+            group = replace(group, rank=at + 1, steady_score=steady, caveat=caveat)
+            if at:
                 difference, interval = next(differences)
                 low, high, method = interval or NO_INTERVAL
                 group = replace(group, difference=values.number(difference), method=method)
                 group = replace(group, difference_low=low, difference_high=high)
-                group = replace(group, verdict=verdict(interval))
+                against = best + 1 if at > best else 1
+                group = replace(group, verdict=verdict(interval), against=against)
             yield group
         unranked = (group for group, found in described if not found.levels)
         yield from sorted(unranked, key=lambda group: group.runs)

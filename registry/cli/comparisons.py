@@ -101,6 +101,8 @@ def _show_ranking(ranking: Sequence[Group], show_all: bool) -> None:
     heads = ["rank", "count", "score", "95% interval", "from best", "its interval", "verdict"]
     heads += (f"{column.name} " if column.name in heads else column.name for column in others)
     _show_annotated_rows(heads, "runs", entries, show_all)
+    if (against := ranking[-1].against or 1) > 1:
+        _say_wrapped(f'Below rank {against}, "best" is that group, the first with several seeds.')
     if rest := [_format_setting(names[k], value, show_all) for k, value in usual.items() if value]:
         _say_wrapped("Unless a group says otherwise:", *_indented_list(rest, show_all, most=3))
     if ranking[0].step is not None and len({group.parent for group in ranking}) > 1:

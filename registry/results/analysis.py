@@ -219,7 +219,9 @@ class Group(Result):
     rank: int | None = None
     #: The same as `score`, if that is a steady level.
     steady_score: float | None = None
-    #: Its score less that of the group of rank 1, which itself has None in these four.
+    #: The rank that it is held against: the best group above it with several seeds, or else 1.
+    against: int | None = None
+    #: Its score less that group's. Rank 1 has None in these four.
     #: The intervals of one ranking hold all at once, at 95%.
     difference: float | None = None
     difference_low: float | None = None

@@ -28,6 +28,17 @@ def reasons(rows):
     return {each.ref: each.reason for row in rows for each in row.left_out}
 
 
+def test_a_lone_run_at_the_top_costs_the_other_groups_no_verdict(lite, sweep):
+    for rate, level, count in ((1, 12, 1), (2, 10, 3), (3, 5, 3)):
+        seeded(sweep, {"rate": rate}, level, count)
+    lite.ingest(sweep.root)
+    groups = lite.compare()[1:]
+    assert [(g.against, round(g.difference), g.verdict) for g in groups] == [
+        (1, -2, "too few seeds"),
+        (2, -5, BEYOND),
+    ]
+
+
 def test_a_ranking_tells_luck_from_skill_and_says_who_is_left_out(registry, sweep):
     for rate, level, count in ((1, 10, 3), (2, 9.9, 3), (3, 5, 3), (4, 2, 1)):
         seeded(sweep, {"rate": rate}, level, count)

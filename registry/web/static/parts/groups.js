@@ -93,7 +93,10 @@ function Ranking({ groups }) {
   const methods = [...new Set(groups.map((group) => group.method).filter(Boolean))];
   const against = (g) => {
     const range = interval(g.difference_low, g.difference_high);
-    return g.verdict && `${show(g.difference)}${range && ` (${range})`}: ${g.verdict}`;
+    return (
+      g.verdict &&
+      `${show(g.difference)}${range && ` (${range})`} from rank ${g.against}: ${g.verdict}`
+    );
   };
   const columns = [
     { title: "Rank", value: (g) => g.rank },
@@ -107,7 +110,7 @@ function Ranking({ groups }) {
     { title: "95% interval", value: (g) => interval(g.low, g.high), kind: "short minor" },
     { title: "Counted", value: (g) => g.count, kind: "minor" },
     { title: "Step", value: (g) => g.step, kind: "minor" },
-    { title: "Against rank 1", value: against, kind: "prose" },
+    { title: "Difference", value: against, kind: "prose" },
     { title: "Parent", value: (g) => g.parent, kind: "minor" },
     {
       title: "Settings that differ",
