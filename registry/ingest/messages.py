@@ -107,7 +107,8 @@ class Reading:
         return sum(len(curve.steps) for launch in launches for curve in launch.curves)
 
     def has(self, earlier: Source) -> bool | None:
-        """Return whether a file still holds all that an earlier ingest read. None if unknown."""
+        """Return whether a file still holds all that an earlier ingest read from it, or None if
+        that is unknown."""
         now = self.by_path.get(earlier.path)
         if now is None:
             is_in_doubt = earlier.path in self.problems or self.found.hides(earlier.path)

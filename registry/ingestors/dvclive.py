@@ -71,12 +71,12 @@ def _launches(tables: dict[str, TableLog]) -> list[LoggedLaunch]:
     The table of a training metric with the most restarts decides where launches begin.
     """
 
-    def rank(name: str) -> tuple[bool, int, int]:
+    def training_log_first(name: str) -> tuple[bool, int, int]:
         parts = tables[name].launch_logs()
         return is_evaluation(name), -len(parts), -sum(sum(part.counts.values()) for part in parts)
 
     launches: list[LoggedLaunch] = []
-    for table in (tables[name] for name in sorted(tables, key=rank)):
+    for table in (tables[name] for name in sorted(tables, key=training_log_first)):
         is_paired = not launches or len(table.launch_logs()) == len(launches)
         keys = [launch.key for launch in launches] or _keys(table)
         if not table.store_as(keys if is_paired else None):
@@ -94,7 +94,7 @@ def _launches(tables: dict[str, TableLog]) -> list[LoggedLaunch]:
 
 
 def _keys(table: TableLog) -> list[str]:
-    """Return the key of each launch in a table of one metric."""
+    """Return an identifying key for each launch in the table of one metric."""
     return [
         launch_key(Row(part.steps[name][0], {name: values[0]}, part.first_time), number)
         for number, part in enumerate(table.launch_logs())

@@ -88,7 +88,8 @@ def _has_training_settings(folder: Folder) -> bool:
 
 
 def _is_run_by_its_log(folder: Folder) -> bool:
-    """Return whether a folder's printed logs are those of one training, which the folder names.
+    """Return whether a folder is one run on the evidence of its printed logs, such as a
+    `train.log`.
 
     With models, or with settings beside them, dated logs are launches of one run.
     """
@@ -144,7 +145,7 @@ class LooseLog:
         return bool(is_training) and self.files_with(folder, name)[0] == name
 
     def files_with(self, folder: Folder, name: str) -> list[str]:
-        """Return the logs of the training that a log is of, with the first one first."""
+        """Return all logs of the same training as this one, the earliest first."""
         if not finding.has_usual_name(name):
             return [name]
         trainings = finding.dated_trainings(finding.training_logs_in(folder))

@@ -33,7 +33,8 @@ class History:
         return parts if count == 1 else None
 
     def claim_file(self, folder: Folder, name: str, in_run: bool) -> bool:
-        """Return whether a file is the first of one of several trainings in a folder."""
+        """Return whether a history file is a run of its own: the first file of one of several
+        trainings in a folder."""
         if in_run or not (runs := self._runs(folder)):
             return False
         return any(run[0] == name for run in runs)

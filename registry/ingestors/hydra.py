@@ -23,7 +23,8 @@ class Hydra:
         return layout.all_parts(folder) if ".hydra" in folder.folders else None
 
     def read(self, files: RunFiles) -> Run:
-        """Read a job like any run. Its framework is Hydra if it has no checkpoints or marks."""
+        """Read a Hydra job like any run. Its framework is "hydra" if it has no checkpoints or event
+        files to tell another."""
         run, saves = read_with_saves(files)
         if not saves and not run.marks:
             run.framework = self.name

@@ -95,7 +95,8 @@ def _probe_losses(stream: BinaryIO) -> str | None:
 
 
 def _loss_as_mark(loss: float) -> str | None:
-    """Return a loss as text, if it has enough digits to tell one training from another."""
+    """Return a loss as text to fingerprint a training by, or None if it has too few digits for
+    that."""
     return f"{loss:.6g}" if 0 < abs(loss - float(f"{loss:.3g}")) < 1e30 else None
 
 
@@ -142,7 +143,8 @@ def _has_board(folder: Folder) -> bool:
 
 
 def _repeats_table(logs: Folder, folder: Folder, table: str) -> bool:
-    """Return whether all that is in a subfolder is the TensorBoard log of the table's training."""
+    """Return whether a subfolder holds only the TensorBoard log of the same training as the CSV
+    table."""
     inside = [each for _, each in logs.walk()]
     boards = [each for each in inside if "train" in each.folders and _has_board(each)]
     own = {b.folders[name].location for b in boards for name in _SPLITS if name in b.folders}
@@ -225,7 +227,8 @@ def _is_training(log: EventLog) -> bool:
 
 
 def _count_epochs(launch: LoggedLaunch) -> None:
-    """Set a launch's steps by its curves over epochs. The others count batches."""
+    """Set a launch's first and last step from its per-epoch curves, ignoring those that count
+    batches."""
     launch.first_logged_step = launch.last_step = None
     launch.cover({t: span for t, span in launch.steps.items() if "/epoch_" in f"/{t}"})
     launch.resumed = None if launch.first_logged_step is None else launch.first_logged_step > 0
@@ -311,7 +314,7 @@ def _in_name(name: str) -> tuple[int | None, list[str]]:
 
 
 def _row_with(values: list[str], epoch: int | None, rows: list[Row]) -> _NamedRow | None:
-    """Return the row of an epoch that has most of these values. A log may have several."""
+    """Find the log row of an epoch that matches most of the values in a checkpoint's name."""
     fitting = []
     for row in (row for row in reversed(rows) if row.step == epoch):
         named = {

@@ -214,7 +214,8 @@ def _direction(key: str, state: dict[str, Any]) -> Direction | None:
 
 
 def _scores(save: Save, monitor: Monitor) -> dict[str, float]:
-    """Return the scores of the files that the callback kept, by their paths below its folder."""
+    """Return the scores that `ModelCheckpoint` recorded in a checkpoint, by each kept file's path
+    below its folder."""
     state = _callbacks(save).get(monitor.key, {})
     chosen = {words(state.get("best_model_path")) or "": state.get("best_model_score")}
     folder, scores = path_parts(words(state.get("dirpath")) or ""), {}
@@ -282,7 +283,8 @@ def _fit_loop(save: Save, key: str) -> dict[str, Any]:
 
 
 def _logged_step(save: Save) -> int | None:
-    """Return a checkpoint's step in the logs. With several optimizers, it is not its own."""
+    """Return a checkpoint's step as the logs count it, which differs from `global_step` with
+    several optimizers."""
     logged = whole(_fit_loop(save, "epoch_loop.state_dict").get("_batches_that_stepped"))
     return save.checkpoint.step if logged is None else logged
 
@@ -308,7 +310,8 @@ def _was_passed_twice(launches: list[LoggedLaunch], step: int) -> bool:
 
 
 def align(launches: list[LoggedLaunch], saves: list[Save], name: str | None) -> bool:
-    """Place checkpoints on the curve `name`. Returns whether the logs count `global_step`."""
+    """Set each checkpoint's step on the curve `name`, and return whether the logs count
+    `global_step`."""
     in_epochs = name is not None and _steps_are_epochs(launches, saves, name)
     in_steps = all(abs((_logged_step(s) or 0) - (s.checkpoint.step or 0)) <= 1 for s in saves)
     places: list[int | None]
@@ -334,7 +337,8 @@ def align(launches: list[LoggedLaunch], saves: list[Save], name: str | None) -> 
 
 
 def _start_range(launch: LoggedLaunch) -> tuple[int, int] | None:
-    """Return the steps at which a launch can have begun, by the rhythm of its curves."""
+    """Return the lowest and highest step at which a launch can have begun, given how often its
+    metrics are logged."""
     first = launch.first_logged_step
     if not first:
         return None if first is None else (0, 0)
@@ -352,7 +356,8 @@ def _start_range(launch: LoggedLaunch) -> tuple[int, int] | None:
 
 
 def find_origin(launches: list[LoggedLaunch], saves: list[Save]) -> Origin:
-    """Set where each launch began, and return the traces of a parent."""
+    """Set the step at which each launch began, and return the evidence that the run started from
+    another model."""
     windows = [_start_range(launch) for launch in launches]
     for launch, window in zip(launches, windows, strict=True):
         if window is not None:

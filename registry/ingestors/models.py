@@ -83,7 +83,8 @@ class GGUF:
 
 
 def describe_if_model(run: Run, files: RunFiles) -> None:
-    """Make a run of the kind `model` if it is one saved model, with no trace of its training."""
+    """Set a run's kind to `model`, with its config and parents, if it is one saved model with no
+    trace of training."""
     [behavior] = run.behaviors
     if behavior.launches or len(behavior.checkpoints) != 1:
         return
@@ -130,7 +131,8 @@ def _inputs(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _model_names(value: Any) -> list[str]:
-    """Return the paths in mergekit's way to name a model: `path`, `path+adapter`, or a mapping."""
+    """Return the paths in a mergekit model reference, which is `path`, `path+adapter` or a
+    mapping."""
     if isinstance(value, dict):
         return [name for key in ("path", "model", "lora") for name in _model_names(value.get(key))]
     return (words(value) or "").split("+") if words(value) else []

@@ -123,7 +123,8 @@ def _table_names(connection: "Connection") -> set[str]:
 def _load(
     connection: "Connection", names: tuple[str, ...], key: str, only: object = None
 ) -> dict[object, _Tables]:
-    """Load the rows of these tables by the column `key`: all, or those where it is `only`."""
+    """Load the rows of these tables, grouped by the column `key`. With `only`, load just the rows
+    with that value."""
     found: dict[object, _Tables] = defaultdict(lambda: {name: [] for name in names})
     where, arguments = ("", []) if only is None else (f"WHERE {key} = ?", [only])
     for name in _table_names(connection).intersection(names):

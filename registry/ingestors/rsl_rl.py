@@ -123,10 +123,10 @@ def _commit(files: RunFiles) -> str | None:
     """Return the project's commit from `git/`, which has a file for each repository in use."""
     paths = [path for path in files.paths if path.startswith("git/") and path.endswith(".diff")]
 
-    def rank(path: str) -> int:
+    def library_rank(path: str) -> int:
         return _LIBRARY_RANKS.get(layout.base_name(path).removesuffix(".diff").lower(), 2)
 
-    own = [path for path in paths if rank(path) == max(map(rank, paths)) > 0]
+    own = [path for path in paths if library_rank(path) == max(map(library_rank, paths)) > 0]
     return files.read(own[0], _parse_commit) if len(own) == 1 else None
 
 

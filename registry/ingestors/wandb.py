@@ -202,7 +202,8 @@ def _output_settings(settings: dict[str, Any]) -> Iterator[str]:
 
 
 def _located_outputs(said: dict[str, Any], home: str) -> Iterator[str]:
-    """Yield where the output folders that a run names are now. `home` holds its `wandb/`.
+    """Yield the present location of each output folder that a run's settings name. `home` is the
+    folder that holds its `wandb/`.
 
     `root` is what `home` was called then: the working folder, unless another was chosen.
     """
@@ -239,7 +240,8 @@ def _parse_summary(data: bytes) -> dict[str, Any]:
 
 
 def _bookkeeping(files: RunFiles, identity: str, log: WandbLog) -> dict[str, Any]:
-    """Return the settings under `wandb.`: id, names, tags, and results that have no curve."""
+    """Return a W&B run's id, names, tags and summary-only results, to store as settings under
+    `wandb.`."""
     summary = (files.read(_SUMMARY, _parse_summary) or {}) | log.summary
     if "_step" in summary and not any(map(_LOG_FILE.fullmatch, files.paths)):
         cause = f"run-{identity}.wandb is missing, so there are last values but no curves"

@@ -18,7 +18,8 @@ _JOB_FOLDER = re.compile(r"(?i).*(slurm|sbatch|jobs?|logs?)")
 def hand_over_captures(
     runs: dict[str, FoundRun], entries: dict[str, Entries], probes: Probes
 ) -> None:
-    """Take captured output out of `runs` where it is, or may be, that of another run.
+    """Remove from `runs` the console captures, such as `slurm-7.out`, that may be the output of
+    another run.
 
     One that repeats a run's own log becomes a file of that run. One that lies above a run without
     a printed log may be that run's, and so is left unread.
@@ -51,7 +52,8 @@ def hand_over_captures(
 
 
 def _is_capture(run: FoundRun) -> bool:
-    """Return whether a run is a lone log whose name, such as `nohup.out`, is of no one training."""
+    """Return whether a found run is only a log with a generic name, such as `nohup.out` or
+    `train.log`."""
     name = locations.leaf(run.location)
     return run.reader == catalog.LOOSE_LOG and (
         finding.is_capture(name) or finding.has_usual_name(name)
@@ -59,7 +61,7 @@ def _is_capture(run: FoundRun) -> bool:
 
 
 def _project_of(capture: FoundRun) -> str:
-    """Return the folder below which the run that a capture is of would lie."""
+    """Return the folder in which to look for the run whose console output this log captured."""
     is_collected = _JOB_FOLDER.fullmatch(locations.leaf(capture.folder))
     return locations.parent(capture.folder) if is_collected else capture.folder
 
@@ -69,7 +71,8 @@ def _has_events(entries: Entries) -> bool:
 
 
 def _stretches(run: FoundRun, entries: Entries, probes: Probes) -> list[list[str]]:
-    """Return the digests of successive points in a run's printed logs, for each launch."""
+    """Return hashes of the points in a run's printed logs, a list for each launch, to find logs
+    that repeat each other."""
     logs = (path for path in entries if finding.may_be_log(layout.base_name(path)))
     found = (
         probes.peek(locations.join(run.folder, path), entries[path], finding.probe_stretches)

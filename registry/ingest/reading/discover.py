@@ -160,7 +160,8 @@ def join_ties(surveys: list[Survey], probes: Probes) -> None:
 
 
 def _listing_digest(found: FoundRun, entries: Entries) -> str:
-    """Hash the names, sizes and stamps of a run's files, to tell whether any has changed."""
+    """Hash the names, sizes and modification stamps of a run's files, to tell whether any has
+    changed."""
     listing = [*sorted((entries | found.support).items()), *sorted(found.patterns.items())]
     return xxhash.xxh3_128_hexdigest(ascii(listing).encode())
 
@@ -177,7 +178,8 @@ def _support_beside(folder: Folder, parts: Collection[str]) -> Entries:
 
 
 def _add_partners(result: Survey, scanner: TreeScanner, probes: Probes) -> None:
-    """Add the folders outside of the scanned path that belong to a run inside it."""
+    """Add to a scan the folders outside of its path that an earlier ingest joined to a run inside
+    it."""
     pending, seen = list(result.runs), dict[str, Survey]()
     while pending:
         for location in ties.partners(pending.pop(), result.probes):
@@ -213,7 +215,7 @@ class _RunSearch:
         self._unseen_below: dict[str, list[str]] = defaultdict(list)
 
     def run(self, location: str | None) -> Survey:
-        """Search a local location, or the given URL if `location` is None."""
+        """Search a local location for runs, or the given URL if `location` is None."""
         if location is None:
             self.remote()
         else:
@@ -226,7 +228,7 @@ class _RunSearch:
         return result
 
     def remote(self) -> None:
-        """Search the given URL."""
+        """Search the given URL for runs."""
         tree, single = self._scanner.remote(self.result.given)
         self._probes.load(tree.root.location)
         self.result.root = tree.root.location
@@ -236,7 +238,7 @@ class _RunSearch:
             self._search(tree, [("", self._register_tree(tree).root)])
 
     def local(self, location: str) -> None:
-        """Search a local folder or file, or the run that it is part of."""
+        """Search a local folder or file for runs. If it is part of a run, find that run."""
         self.result.root = location
         is_folder = os.path.isdir(locations.on_disk(location))
         folder = location if is_folder else locations.parent(location)
@@ -255,7 +257,7 @@ class _RunSearch:
             self._search_file(tree, locations.leaf(location))
 
     def _in_enclosing_run(self, location: str) -> bool:
-        """Add the run that a folder is part of, such as a behavior's, if there is one."""
+        """Add the run that contains this subfolder, and return whether there is one."""
         found = None
         for _ in range(_LEVELS_UP):
             if locations.leaf(location) in catalog.stores():
@@ -288,7 +290,7 @@ class _RunSearch:
         return self._glanced[location]
 
     def _register_tree(self, tree: Tree) -> Tree:
-        """Note a scanned tree's unlisted entries, failures and links in the result."""
+        """Record a scanned tree's unreadable folders, failures and symbolic links in the result."""
         unseen = defaultdict(list)
         for location, cause in tree.unseen.items():
             if location not in self.result.unseen:
@@ -305,7 +307,8 @@ class _RunSearch:
         return tree
 
     def _search(self, tree: Tree, pending: list[tuple[str, Folder]]) -> None:
-        """Visit the pending folders, and all folders below them that no run has taken."""
+        """Look for runs in the pending folders, and in all folders below them that belong to no
+        run."""
         linked_saves = []
         while pending or self._stores:
             path, folder = (pending or self._stores).pop()
@@ -430,7 +433,8 @@ class _RunSearch:
         found.hidden = tuple(locations.relative(each, folder.location) for each in unseen)
 
     def _without_standalone_files(self, tree: Tree, path: str, folder: Folder) -> Entries:
-        """Add the files that are runs of their own even inside another, and return the rest."""
+        """Add files such as GGUF models as runs of their own, and return the folder's other
+        files."""
         rest = dict(folder.files)
         for reader, endings in catalog.having("standalone_endings").items():
             for name in (name for name in folder.files if name.lower().endswith(endings)):

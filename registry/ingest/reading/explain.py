@@ -31,7 +31,7 @@ def explain(path: str) -> list[Explanation]:
     found = survey(path, probes)
     join_ties([found], probes)
     results = find_results(found)
-    rows = [row for run in found.runs.values() for row in _of_run(run, found)]
+    rows = [row for run in found.runs.values() for row in _explain_run(run, found)]
     rows = [row for row in rows if row.location not in results]
     for location, each in results.items():
         detail = f"{counted(len(each.measurements), 'result')} of {each.model or 'no named model'}"
@@ -45,8 +45,9 @@ def explain(path: str) -> list[Explanation]:
     return runs + own if own else [Explanation(asked, None, None, NOT_READ, why_not)]
 
 
-def _of_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
-    """Read a run without hashing, and yield a row for it and for each of its files and curves."""
+def _explain_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
+    """Read a run without hashing, and yield an explanation of it and of each of its files and
+    curves."""
     entries = scan.entries[found.location]
     reading = read_run(Task(found, entries, hashing=False))
     if isinstance(reading, Failure):
@@ -67,7 +68,8 @@ def _of_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
 
 
 def _why_claimed(found: FoundRun, scan: Survey) -> str:
-    """Name the files that make a reader claim a run, by leaving out all that it can do without."""
+    """Say which files made an ingestor recognise a run, found by leaving out all that it can do
+    without."""
     if (folder := scan.claimed.get(found.location)) is None:
         return "It is the first reader to know this file by its content."
     claim = catalog.readers()[found.reader].ingestor.claim
@@ -83,7 +85,8 @@ def _why_claimed(found: FoundRun, scan: Survey) -> str:
 
 
 def _uses(path: str, notes: dict[str, Note], reading: Reading) -> Iterator[tuple[str, str]]:
-    """Yield what a run's file was read as, each time with a detail."""
+    """Yield what a file was read as, such as a checkpoint or a log, each with a detail for
+    `registry explain`."""
     saved = (c for behavior in reading.run.behaviors for c in behavior.checkpoints)
     checkpoint = next((c for c in saved if any(file.path == path for file in c.files)), None)
     parsed = {kind: note for kind, note in notes.items() if note.get("value")}
@@ -107,7 +110,8 @@ def _has_points(log: LogNote) -> bool:
 
 
 def _log_uses(kind: str, note: Note, problem: str | None) -> Iterator[tuple[str, str]]:
-    """Yield a row for a log, and one for the curves from each kind of line, with an example."""
+    """Yield `registry explain`'s rows for a log: one for the file, and one for the curves from each
+    form of line."""
     log: LogNote = note["value"]
     facts, points = log["bookmark"], defaultdict[str, int](int)
     for launch in log["launches"]:

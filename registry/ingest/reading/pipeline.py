@@ -104,7 +104,7 @@ class _Ingest:
         """Find the runs under the paths, and return what is already stored about them."""
         options, surveys, began = self._options, self._surveys, time.monotonic()
 
-        def ask() -> Known:
+        def fetch_known() -> Known:
             """Fetch the stored runs under the scanned roots that are on this machine."""
             roots = [each.root for each in surveys]
             known = self._receiver.known(roots, self._elsewhere(), time.monotonic() - began)
@@ -117,12 +117,12 @@ class _Ingest:
             surveys.append(
                 survey(path, self._probes, exclude=options.exclude, project=options.project)
             )
-        known = ask()
+        known = fetch_known()
         if moved_to := moved_outside_of_scan(surveys, known):
             for location in moved_to:
                 with suppress(SourceError):
                     surveys.append(survey(locations.on_disk(location), self._probes).only(location))
-            known = ask()
+            known = fetch_known()
         join_ties(surveys, self._probes)
         for each in surveys:
             self._result_files |= find_results(each)
@@ -181,7 +181,7 @@ class _Ingest:
         return next(each for each in self._surveys if found.location in each.runs)
 
     def _tasks(self, jobs: list[Job]) -> Iterator[Task]:
-        """Yield a reading task for each job, with the cache of the stored run it should be."""
+        """Yield a reading task for each run to read, with the file cache from its last ingest."""
         options = self._options
         threads = options.jobs or usable_cores()
         for start in range(0, len(jobs), 256):
@@ -283,7 +283,8 @@ class _Sender:
             yield self._store(batch)
 
     def _store(self, results: list[tuple[Task, Result]]) -> int:
-        """Store one batch, sending runs again until the receiver has no more questions."""
+        """Store one batch of runs, checking files or reading runs again for as long as the database
+        side asks."""
         tasks = {task.found.location: task for task, _ in results}
         pending = [result for _, result in results]
         places: dict[str, Reading | bool] = {}
@@ -303,7 +304,8 @@ class _Sender:
         return len(results)
 
     def _look_at(self, run: KnownRun) -> Reading | bool:
-        """Tell the receiver what is now at a stored run's location.
+        """Check what is now at a stored run's location, for the database side to tell a move from a
+        copy.
 
         Returns True if it is unchanged or cannot be seen, False if it holds no run, else its
         reading.

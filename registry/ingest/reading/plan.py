@@ -119,7 +119,8 @@ def _is_current(stored: KnownRun, found: FoundRun) -> bool:
 
 
 def _has_vanished(run: KnownRun, surveys: list[Survey]) -> bool:
-    """Return whether the scan looked where a stored run was, given that it did not find it."""
+    """Return whether a stored run that the scan did not find is really gone, and not just outside
+    of the scan."""
     if any(each.covers(run.location) for each in surveys):
         return True
     # It was reached through a symbolic link.
@@ -143,7 +144,7 @@ def moved_outside_of_scan(surveys: list[Survey], known: Known) -> list[str]:
 
 
 def _note_overlaps(plan: Plan, surveys: list[Survey], known: Known) -> None:
-    """Set each new or changed run's `overlaps`: the vanished runs whose folders it now has."""
+    """Record on each new or changed run the vanished runs whose folders now belong to it."""
     former = defaultdict(list)
     for run in [*plan.vanished, *(run for run in known.runs if run.presence == "missing")]:
         former[run.location].append(run.run_id)
@@ -157,15 +158,16 @@ def _note_overlaps(plan: Plan, surveys: list[Survey], known: Known) -> None:
 
 
 def witness_of(folder: str, entries: Entries) -> str | None:
-    """Identify the run's oldest file by inode and change time, which no copy shares.
+    """Return the inode and change time of a run's oldest file, by which two machines can tell that
+    they share a disk.
 
     The oldest file is the least likely to change.
     """
     timed = [(stamp, path) for path, (_, stamp) in entries.items() if isinstance(stamp, int)]
-    return _witness(folder, min(timed)[1]) if timed and not locations.is_url(folder) else None
+    return _file_identity(folder, min(timed)[1]) if timed and not locations.is_url(folder) else None
 
 
-def _witness(folder: str, path: str) -> str | None:
+def _file_identity(folder: str, path: str) -> str | None:
     """Return a file's inode, change time and path as text, or None if it cannot be seen."""
     with suppress(OSError, ValueError):
         seen = os.stat(locations.on_disk(locations.join(folder, path)))
@@ -189,10 +191,10 @@ def drop_other_machines(known: Known, surveys: list[Survey], host: str) -> list[
         above = locations.parent(location)
         return disk(above) if above not in ("", location) else None
 
-    def is_witnessed(run: KnownRun) -> bool:
+    def sees_same_file(run: KnownRun) -> bool:
         """Return whether this machine sees the very file that the run's last ingest saw."""
         then = run.witness
-        return then is not None and then == _witness(run.folder, then.partition(" ")[2])
+        return then is not None and then == _file_identity(run.folder, then.partition(" ")[2])
 
     twins = [run for group in known.twins for run in group]
     runs = [run for run in (*known.runs, *twins) if not locations.is_url(run.location)]
@@ -201,7 +203,7 @@ def drop_other_machines(known: Known, surveys: list[Survey], host: str) -> list[
         return []
     taken = {run.location for run in runs if (run.host, run.presence) == (host, "present")}
     listings = {(at, found.listing) for each in surveys for at, found in each.runs.items()}
-    shared = {(run.host, disk(run.folder)) for run in others.values() if is_witnessed(run)}
+    shared = {(run.host, disk(run.folder)) for run in others.values() if sees_same_file(run)}
     adopted = []
     for run in list(others.values()):
         is_here = (run.location, run.listing) in listings or (run.host, disk(run.folder)) in shared

@@ -39,14 +39,16 @@ class Probes:
         self.unreadable: dict[str, str] = {}
 
     def load(self, folder: str) -> None:
-        """Fetch the cached results of file checks below a folder, unless that was done before."""
+        """Fetch from the database what earlier scans found out about the files below a folder,
+        once."""
         if self._loaded.isdisjoint(locations.upwards(folder)):
             self._loaded.add(folder)
             for each in self._recall(folder):
                 self._known.setdefault((each.location, each.probe), each)
 
     def peek(self, location: str, entry: Entry, probe: Probe) -> str | None:
-        """Return what `probe` says of a file, from the cache unless the file has changed."""
+        """Return the result of calling `probe` on the opened file. It is cached until the file
+        changes."""
         if entry[0] == NOT_REGULAR:
             return None
         name = f"{probe.__module__}.{probe.__qualname__}"
@@ -69,7 +71,8 @@ class Probes:
         return verdict
 
     def no_reports(self, folder: Folder) -> set[str]:
-        """Return the text files in a crowded folder that are no manifest or status file.
+        """Return the text files of a large folder that can be skipped, since they are no load
+        manifest or status file.
 
         A dataset has thousands. One note stands for a whole group of them, until any of these
         changes.
@@ -95,7 +98,8 @@ class Probes:
         return found
 
     def has(self, location: str, subject: str, stamp: str) -> bool:
-        """Return whether a value is cached for this location and subject, with this stamp."""
+        """Return whether a value is cached for this location and subject, and the file's `stamp`
+        has not changed."""
         known = self._known.get((location, subject))
         return known is not None and known.stamp == f"{stamp} {self._versions}"
 

@@ -100,7 +100,9 @@ def _read(task: Task) -> Reading:
         if key.partition(" ")[0] in manifests.PARSERS and note.get("value")
     }
 
-    def read(location: str, folder: str, ingest: Callable[[RunFiles], Run], own: FileCache) -> Run:
+    def read_folder(
+        location: str, folder: str, ingest: Callable[[RunFiles], Run], own: FileCache
+    ) -> Run:
         """Run an ingestor on one folder, and add the shards, manifests and evaluations there."""
         name, is_loose = locations.leaf(folder), location != folder
         models = ModelReader(own, sampling=task.hashing, threads=task.threads)
@@ -118,9 +120,9 @@ def _read(task: Task) -> Reading:
         return run
 
     if found.parts:
-        run, found = _read_parts(found, cached, read), replace(found, parts=())
+        run, found = _read_parts(found, cached, read_folder), replace(found, parts=())
     else:
-        run = read(found.location, found.folder, reader.read, cached)
+        run = read_folder(found.location, found.folder, reader.read, cached)
     whole = RunFiles(locations.leaf(found.folder), cached, hashing=False, is_loose=found.is_loose)
     add_run_manifest(run, whole)
     small_files, unread_files = {}, unread.left_out_of(run, cached)
@@ -225,6 +227,8 @@ def _read_parts(found: FoundRun, cache: FileCache, read: Read) -> Run:
     ]
 
     def read_part(part: Part, view: FileCache) -> tuple[Part, Run]:
+        """Read one of a run's folders with its own ingestor, and make its paths relative to the
+        run's main folder."""
         outward = partial(_rebase_path, part.folder, found.folder)
         reader = _read_export if part.role == "export" else readers[part.reader].read
         run = read(part.location, part.folder, reader, view)

@@ -18,7 +18,8 @@ _SAVING_SECONDS = 60
 
 
 def find_results(survey: Survey) -> dict[str, Results]:
-    """Read the files of results that a scan has listed, by location. A bad one is its failure."""
+    """Read the lm-eval result files that a scan found, by location. Unreadable ones are added to
+    its failures."""
     found = {}
     for location, entry, files_beside in _json_files(survey):
         if not lm_eval.may_hold_results(location, files_beside):
@@ -38,7 +39,8 @@ def find_results(survey: Survey) -> dict[str, Results]:
 
 
 def check_on_disk(results: Results, file: str) -> None:
-    """Note whether a model's path leads anywhere from above its results, and to newer weights.
+    """Record in `results` whether the evaluated model's path exists, and whether its weights were
+    overwritten since.
 
     A copy resets modification times, so they count only if the results' own is still as it says.
     """
@@ -59,7 +61,8 @@ def check_on_disk(results: Results, file: str) -> None:
 
 
 def _json_files(survey: Survey) -> Iterator[tuple[str, Entry, int]]:
-    """Yield each JSON file with its size and stamp, and the number of files that came with it."""
+    """Yield each scanned JSON file's location, its size and modification stamp, and the number of
+    files in its folder or run."""
     listings = [(folder.location, folder.files) for _, folder in survey.unclaimed]
     listings += [(run.folder, survey.entries[at]) for at, run in survey.runs.items()]
     if not listings and os.path.isfile(path := locations.on_disk(survey.root)):

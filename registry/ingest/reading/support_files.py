@@ -14,7 +14,8 @@ from registry.plugins.support import find_support, is_support, is_support_folder
 
 
 def add_support_files(run: Run, cache: FileCache) -> dict[str, bytes]:
-    """Give each checkpoint on disk its support files.
+    """Attach to each checkpoint on disk the files needed to load it, such as configs and
+    tokenizers.
 
     Returns the masked content of each small file that was read now, by the hash of the original.
     """
@@ -40,7 +41,7 @@ def add_support_files(run: Run, cache: FileCache) -> dict[str, bytes]:
 
 
 def _list_candidates(paths: Iterable[str]) -> dict[str, list[str]]:
-    """List each folder's possible support files, and its subfolders of such, with their slash.
+    """List, for each folder, the files and subfolders that may be a model's configs or tokenizers.
 
     Nothing else is listed, so that a folder of 10,000 checkpoints stays quick.
     """
@@ -60,7 +61,7 @@ def _list_candidates(paths: Iterable[str]) -> dict[str, list[str]]:
 def _read_file(cache: FileCache, path: str, contents: dict[str, bytes]) -> Note:
     """Hash a file. If it is small, add its masked content to `contents` under that hash."""
 
-    def describe(stream: BinaryIO, earlier: Note) -> Note:
+    def hash_and_keep(stream: BinaryIO, earlier: Note) -> Note:
         data = stream.read(min(cache.entries[path][0], limits.SUPPORT_FILE_BYTES))
         digest, name = hashlib.sha256(data).hexdigest(), layout.base_name(path)
         if len(data) <= limits.REMEMBERED_FILE_BYTES or may_hold_secrets(name, len(data)):
@@ -70,4 +71,4 @@ def _read_file(cache: FileCache, path: str, contents: dict[str, bytes]) -> Note:
         grew_from = start if start == before.get("sha256") else None
         return {"value": {"size": len(data), "sha256": digest, "grew_from": grew_from}}
 
-    return cache.note(SUPPORT, path, describe)
+    return cache.note(SUPPORT, path, hash_and_keep)

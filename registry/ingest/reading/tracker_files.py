@@ -16,7 +16,8 @@ _SUBJECT = "rows"
 
 
 def runs_in_database(folder: Folder, name: str, probes: Probes) -> list[tuple[str, Ties, str]]:
-    """List the runs in a tracker's SQLite file: ingestor name, ids and paths, change stamp.
+    """List the runs in a tracker's SQLite file, each as its ingestor's name, its ids and paths, and
+    a stamp that changes with it.
 
     Each has the location `<file>#<its id>`. Raises `DatabaseFault` if the database cannot be read.
     """

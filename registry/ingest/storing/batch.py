@@ -150,7 +150,8 @@ class BatchMerge:
         return related
 
     def _find_former_parts(self, found: FoundRun, run_ids: set[int]) -> set[int]:
-        """Note the runs that may be parts of a tied run from before it moved. Returns their ids."""
+        """Find the stored runs that were at this multi-folder run's folders before it moved, and
+        return their ids."""
         parts = parts_before_moves(self._connection, found, run_ids)
         parts = [part for part in parts if not self._is_untouched(part.run)]
         self._former_parts[found.location] = parts
@@ -158,7 +159,8 @@ class BatchMerge:
         return {part.run.run_id for part in parts}
 
     def _left_behind(self, reading: Reading, same: RunRows) -> list[PossibleRun]:
-        """List the runs that are gone from where this run's parts were before it moved."""
+        """List the stored runs that were separate folders of this run before it moved, and have
+        gone from there."""
         found = {}
         for part in self._former_parts[reading.found.location]:
             run = self.changes.run(part.run.run_id)
@@ -175,7 +177,8 @@ class BatchMerge:
         return run.host not in ("", self._batch.host) and run.witness not in self._witnesses
 
     def _is_untouched(self, run: RunRow) -> bool:
-        """Return whether a run is known to be at its place, with no need to compare files."""
+        """Return whether a stored run is known to be still at its location, with no need to compare
+        files."""
         was_seen = (run.seen_at or 0) >= self._batch.scanned_at
         is_there = was_seen or self._batch.places.get(run.location) is True
         return run.presence == "present" and (is_there or self._is_foreign(run))
@@ -189,7 +192,8 @@ class BatchMerge:
         return bool(PossibleRun(self.changes[run_id], there).is_same_training)
 
     def _candidates(self, reading: Reading, runs: Iterable[RunRow]) -> list[PossibleRun]:
-        """List the stored runs that a folder may be: those at its place, or gone from theirs."""
+        """List the stored runs that a folder may be: those stored at its location, and those gone
+        from their own."""
         found, candidates = reading.found, []
         for stored in (self.changes[run.run_id] for run in runs):
             run = stored.run
@@ -245,7 +249,8 @@ class BatchMerge:
             self._fail(reading, error)
 
     def _asks_about_files(self, location: str, candidates: list[PossibleRun]) -> bool:
-        """Ask whether these runs' files are intact in a folder. Returns False if that is known."""
+        """Queue a request for the reading side to check these runs' files in a folder. Returns
+        False if none needs checking."""
         if unchecked := [source for each in candidates for source in each.unchecked()]:
             self.receipt.questions.append(Question(location, unchecked))
         return bool(unchecked)

@@ -132,13 +132,14 @@ def _result_files(connection: sa.Connection, closing: Closing) -> list[dict[str,
 
 
 def _with_unread_results(closing: Closing, files: dict[str, ResultFileRow]) -> Closing:
-    """Add to a scan's unread files those of results that are on no model."""
+    """Add to a scan's unread files the evaluation files whose model was not found."""
     unread = {f.location: f.unread_as for f in files.values() if f.unread_as and f.on_disk}
     return replace(closing, unread=closing.unread | unread)
 
 
 def _store_results(transaction: Transaction, closing: Closing) -> Closing:
-    """Store the scan's files of results, and put all such results on their models."""
+    """Store the evaluation files that a scan found, and attach all stored results to their
+    checkpoints."""
     connection = transaction.connection
     rows.replace(connection, *(found.values() for found in _result_files(connection, closing)))
     result_files.update_results(transaction)

@@ -81,7 +81,7 @@ def lookup_key(stored: RunRows, reading: Reading) -> str:
 
 
 def likeness(run: RunRow, found: FoundRun) -> tuple[int, ...]:
-    """Make a sort key for how likely a stored run is to be the found one, by place and name.
+    """Return a sort key for how likely a stored run is to be the found one, by location and name.
 
     A run that was still there at the last ingest goes before one that went missing earlier.
     """
@@ -119,7 +119,8 @@ class PossibleRun:
             self.is_intact &= self._has_nothing_else()
 
     def _has_only_damaged_models(self) -> bool:
-        """Return whether all that it lost is models that are now damaged, while its log goes on."""
+        """Return whether the stored run has only lost model files to damage, while its log
+        continues in the folder."""
         lost, damaged = self._files.just_lost, self._reading.problems
         is_there = all(source.kind == "weights" and source.path in damaged for source in lost)
         return is_there and continues_log(self.stored, self._reading.run.behaviors)
@@ -165,7 +166,8 @@ class PossibleRun:
         return False
 
     def _is_replaced(self) -> bool:
-        """Return whether others have taken the place of both the run's log and its models."""
+        """Return whether the folder has a different log and different models from the stored
+        run's."""
         old = [c for c in self.stored[CheckpointRow] if c.is_complete or c.weights]
         new = [
             checkpoint
@@ -182,7 +184,7 @@ class PossibleRun:
         return 0 < now < reached
 
     def may_be_it(self, marks_in_place: set[str]) -> bool:
-        """Return whether the folder can be this run, at its old place or at a new one."""
+        """Return whether the folder can be the stored run, at its old location or after a move."""
         if self.is_here:
             return self.is_same_training is not False
         if self.is_at_place:
@@ -208,7 +210,8 @@ class PossibleRun:
         return max(self.stored[MarkRow], key=lambda mark: mark.made_at or 0).mark in self.shared
 
     def _is_traced(self) -> bool:
-        """Return whether the stored run's files are intact in this folder, on real evidence.
+        """Return whether the stored run's files are intact in this folder, and enough of them to
+        identify it.
 
         A run of which little or nothing could be read would be intact in any folder.
         """
@@ -255,7 +258,7 @@ class PossibleRun:
         return all(intact.get(s.path) == s.size for s in self._reading.sources)
 
     def rank(self) -> tuple[int, ...]:
-        """Make a sort key by which the run with the strongest evidence comes last."""
+        """Return a sort key that puts last the stored run that the folder most likely is."""
         is_own = self.is_here and bool(self.is_same_training)
         evidence = (len(self.shared), is_own, self.is_intact, self.is_here, -len(self.marks))
         return *evidence, len(self._files.intact), *likeness(self.run, self._reading.found)

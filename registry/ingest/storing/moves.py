@@ -29,7 +29,7 @@ class FormerPart(NamedTuple):
 def parts_before_moves(
     connection: sa.Connection, found: FoundRun, run_ids: Collection[int]
 ) -> list[FormerPart]:
-    """List the stored runs at the former places of a tied run's parts.
+    """List the stored runs at the locations that a multi-folder run's folders had before it moved.
 
     `run_ids` are the stored runs that the tied run may be. Their places tell where it was.
     """
@@ -59,7 +59,8 @@ def parts_before_moves(
 
 
 def _moved_tree(before: str, now: str) -> tuple[str, str] | None:
-    """Return the old and the new place of the folder whose move took one location to the other."""
+    """Given a run's old and new location, return the old and new location of the parent folder that
+    was moved."""
     old, new = before.split("/"), now.split("/")
     kept = locations.shared(old[::-1], new[::-1])
     return ("/".join(old[:-kept]), "/".join(new[:-kept])) if kept else None

@@ -85,7 +85,8 @@ def _new_name(run: RunRow, found: FoundRun) -> str:
 
 
 def places(stored: RunRows, traits: Traits, now: float) -> list[PlaceRow]:
-    """List where a run has been seen, and the folders beside it that its own files name."""
+    """Build the rows of a run's location history: where it has been seen, and the sibling folders
+    that its own files name as its own."""
     run = stored.run
     found = {place.location: (place.since, place.until) for place in stored[PlaceRow]}
     found = {at: (since, until or (since and now)) for at, (since, until) in found.items()}
@@ -146,17 +147,19 @@ def removed(stored: RunRows, merged_into: int | None) -> RunRows:
 def rebased(stored: RunRows, folder: str) -> RunRows:
     """Return a run with its paths made relative to another folder."""
 
-    def moved(path: str) -> str:
+    def rebased_path(path: str) -> str:
         return path and locations.relative(locations.join(stored.run.folder, path), folder)
 
     result = stored.copy()
     for file in result[FileRow]:
-        file.path = moved(file.path)
+        file.path = rebased_path(file.path)
     for support in result[tables.SupportFileRow]:
-        support.path = moved(support.path)
+        support.path = rebased_path(support.path)
     for manifest in result[ManifestRow]:
-        manifest.path = moved(manifest.path)
-    set_sources(result, [source._replace(path=moved(source.path)) for source in sources_of(stored)])
+        manifest.path = rebased_path(manifest.path)
+    set_sources(
+        result, [source._replace(path=rebased_path(source.path)) for source in sources_of(stored)]
+    )
     result[tables.PlaceRow] = []
     return result
 
@@ -240,14 +243,16 @@ def assign_overwritten_files(
                 return True
         return False
 
-    def own(checkpoint: Checkpoint) -> Checkpoint | None:
+    def without_leftovers(checkpoint: Checkpoint) -> Checkpoint | None:
         """Return a checkpoint without overwritten runs' files, or None if it was all theirs."""
         files = [file for file in checkpoint.files if not is_leftover(checkpoint, file)]
         is_theirs = len(files) < len(checkpoint.files) and not any(file.on_disk for file in files)
         return None if is_theirs else replace(checkpoint, files=files)
 
     behaviors = [
-        replace(behavior, checkpoints=list(filter(None, map(own, behavior.checkpoints))))
+        replace(
+            behavior, checkpoints=list(filter(None, map(without_leftovers, behavior.checkpoints)))
+        )
         for behavior in reading.run.behaviors
     ]
     for each in earlier:

@@ -272,7 +272,8 @@ def _store_weights(connection: sa.Connection, readings: list[Reading]) -> None:
 
 
 def _store_samples(connection: sa.Connection, readings: list[Reading]) -> None:
-    """Store the samples of weights that have none yet, with what they are looked up by."""
+    """Store the sampled weights that the database lacks, with the signature by which related models
+    are found."""
     read = {digest: data for each in readings for digest, data in each.samples.items()}
     if not read:
         return

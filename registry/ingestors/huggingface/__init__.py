@@ -243,7 +243,7 @@ class TrainingReader:
         return self._files.model(path).file.weights if path else None
 
     def _own_opening(self, folders: list[str]) -> str | None:
-        """Return the digest of the present training's first log entry.
+        """Return a hash of the first log entry of the latest training in this folder.
 
         It tells this training's checkpoints from those that an earlier one left in the folder.
         """
@@ -253,7 +253,8 @@ class TrainingReader:
         return top if top and top in openings.values() else next(iter(openings.values()), top)
 
     def _reach_after_restart(self) -> int | None:
-        """Return the highest step that a training begun again from 0 can have saved."""
+        """Return the highest step that can have been saved since training began again from 0, or
+        None if it never did."""
         reach = None
         for launch in self._logged[1:]:
             arguments = _logged(launch, "args")

@@ -61,7 +61,8 @@ class TrainerCheckpoints:
         return sorted(found, key=lambda c: -1 if c.step is None else c.step)
 
     def at(self, step: int) -> Checkpoint:
-        """Return the checkpoint of a step that is known to have been saved, on disk or not."""
+        """Return the checkpoint at a step that is known to have been saved, adding it as gone if it
+        is not on disk."""
         save = self._find(step)
         if save is None:
             save = Save(Checkpoint(step=step, files=[self._gone(f"checkpoint-{step}/")]))
@@ -69,7 +70,8 @@ class TrainerCheckpoints:
         return save.checkpoint
 
     def add_exports(self, step: int | None) -> None:
-        """Add the models saved after training. `step` is that of the one in the top folder."""
+        """Add the models saved outside of `checkpoint-N` folders. `step` is that of the model in
+        the run's top folder."""
         for folder, paths in self._folders.items():
             if folder in self.saved:
                 continue
@@ -117,7 +119,7 @@ class TrainerCheckpoints:
         return file.layout is not None or file.damaged
 
     def _find(self, step: int | None) -> Save | None:
-        """Return this training's save at a step, or None."""
+        """Return this training's checkpoint at a step, or None."""
         own = (save for save in self._saves if not save.checkpoint.is_stray)
         return next((s for s in own if step is not None and s.checkpoint.step == step), None)
 

@@ -86,10 +86,8 @@ def has_summary(keys: Collection[str]) -> bool:
 
 
 def logged_name(key: str) -> str:
-    """Return a metric's name as the Trainer writes it to TensorBoard:
-
-    `eval_loss` is `eval/loss`.
-    """
+    """Return a metric's name as the Trainer writes it to TensorBoard: `eval/loss` for
+    `eval_loss`."""
     split, _, rest = key.partition("_")
     return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{key}"
 
@@ -125,7 +123,8 @@ class State:
         return [e["step"] for e in self.training if any(key.startswith("eval_") for key in e)]
 
     def digests(self, steps: Iterable[int]) -> dict[int, str]:
-        """Return a digest of the log up to each of the steps by which something was logged."""
+        """Return, for each of these steps, a hash of the log's entries up to it. A resumed run
+        shares them with its parent."""
         running, found, done = hashlib.sha256(), {}, 0
         entries = self.training
         for step in sorted(set(steps)):

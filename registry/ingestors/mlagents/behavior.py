@@ -273,7 +273,7 @@ class BehaviorReader:
         return self._beside(named), CONFIGURATION, "initialize_from"
 
     def _beside(self, run: str) -> str:
-        """Return the path of this behavior in another run of the same results folder."""
+        """Return the path that this behavior's folder would have in a sibling run."""
         return f"{words(self._found.options.get('results_dir')) or 'results'}/{run}/{self._name}"
 
     def _reference(self, loaded: str, source: str, reason: str, launch: Launch | None) -> Reference:
@@ -301,7 +301,8 @@ class BehaviorReader:
         )
 
     def _origin(self) -> Origin:
-        """Return the hints of an unnamed parent: the normalizer's count, and the start step."""
+        """Return the evidence that training started from another model: the normalizer's count, and
+        the first step."""
         origin = Origin()
         offsets = {
             c.counters["normalizer"] - (c.step or 0)

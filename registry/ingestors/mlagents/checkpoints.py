@@ -19,7 +19,8 @@ def numbered_step(behavior: str, name: str) -> int | None:
 
 
 def split_listed(behavior: str, written: str) -> tuple[str | None, str]:
-    """Split a path from the status file into the run's name then and the path inside the run."""
+    """Split a checkpoint's path from the status file into the run's name at that time and the path
+    inside the run."""
     parts = path_parts(written)
     at_top = parts[-1].rpartition(".")[0] == behavior or parts[-2:-1] != [behavior]
     inside = 1 if at_top else 2

@@ -66,7 +66,8 @@ class RunRecord:
 
 
 def artifact_places(uri: str, owner: str, homes: Iterable[str]) -> Iterator[str]:
-    """Yield the folders that may hold a run's or a model's artifacts, going by their address."""
+    """Yield the local folders that an artifact URI may stand for, under each of the folders
+    `homes`."""
     names = path_parts(uri)
     if owner not in names or ".." in names:
         return

@@ -75,7 +75,8 @@ def _is_launch_folder(folder: Folder) -> bool:
 
 
 def _is_cut_from_name(folder: Folder) -> bool:
-    """Return whether a folder comes from a slash in a name, as `best_coco/mAP_epoch_3.pth` has."""
+    """Return whether a folder exists only because a checkpoint's name has a slash, as
+    `best_coco/mAP_epoch_3.pth` does."""
     paths = [f"{folder.name}/{name}" for name in folder.files]
     return bool(paths) and not folder.folders and all(map(_SAVED.fullmatch, paths))
 
@@ -164,7 +165,8 @@ def _launches(files: RunFiles, session: Session) -> list[LoggedLaunch]:
 
 
 def _parent(trainings: list[Session], launches: list[LoggedLaunch], folder: str) -> list[Reference]:
-    """Return a reference to what the last training loaded, passing over resumes in place."""
+    """Return a reference to the model that the last training loaded, ignoring resumes from its own
+    folder."""
     for session in reversed(trainings):
         settings, facts, reason = session.settings, session.facts, "load_from"
         text = facts.get("loaded") or words(settings.get("load_from"))

@@ -87,16 +87,18 @@ def _date_table(logged: list[LoggedLaunch], calls: dict[float, list[Save]]) -> N
 def _logging_at(logged: list[LoggedLaunch], began: float) -> LoggedLaunch | None:
     """Return the launch whose log was open when `learn` was called at that time."""
 
-    def distance(launch: LoggedLaunch) -> float:
+    def seconds_apart(launch: LoggedLaunch) -> float:
         return abs((launch.started_at or 0) - began)
 
-    def is_on(launch: LoggedLaunch) -> bool:
+    def was_running(launch: LoggedLaunch) -> bool:
         return (launch.started_at or math.inf) + 1 < began <= (launch.ended_at or math.inf)
 
     soon = min(
-        (launch for launch in logged if distance(launch) <= _SOON), key=distance, default=None
+        (launch for launch in logged if seconds_apart(launch) <= _SOON),
+        key=seconds_apart,
+        default=None,
     )
-    return next(filter(is_on, reversed(logged)), soon)
+    return next(filter(was_running, reversed(logged)), soon)
 
 
 def _is_own(logged: list[LoggedLaunch], began: float, saves: list[Save]) -> bool:
@@ -331,7 +333,8 @@ def add_evaluations(
 
 
 def _by_training(points: list[tuple[int, float]]) -> list[_Rewards]:
-    """Split the evaluations where training began again. No training evaluates a step twice."""
+    """Split evaluation rewards into one dict per training. A step that does not rise begins a new
+    one."""
     rows = restarting_at_repeats([Row(step, {REWARD: reward}) for step, reward in points])
     return [{row.step: row.values[REWARD] for row in part} for part in split_rows(rows)]
 

@@ -32,7 +32,7 @@ _CLASS_NAME = re.compile(r"(\w+)'>")
 
 
 def is_best(save: Save) -> bool:
-    """Return whether one of a save's files is `best_model.zip`."""
+    """Return whether one of a checkpoint's files is `best_model.zip`."""
     return BEST in map(base_name, save.paths)
 
 

@@ -93,19 +93,23 @@ class Ultralytics:
     def claim(self, folder: Folder) -> Collection[str] | None:
         """Return the subfolders of the YOLO run in a folder, or None if it holds none."""
 
-        def says_so(*names: str) -> bool:
+        def has_yolo_text(*names: str) -> bool:
             return any(name in folder.files and folder.peek(name, _probe_text) for name in names)
 
-        def has_saved(name: str) -> bool:
+        def has_yolo_weights(name: str) -> bool:
             saved = folder.folders.get("weights")
             return bool(saved and name in saved.files and saved.peek(name, _probe_weights))
 
         is_run = {"opt.yaml", "hyp.yaml"} <= folder.files.keys()
-        is_run = is_run or says_so("args.yaml", "opt.yaml", "results.csv")
+        is_run = is_run or has_yolo_text("args.yaml", "opt.yaml", "results.csv")
         if not is_run and _USUAL_NAME.fullmatch(folder.name):
-            is_run = says_so("hyp.yaml") or has_saved("best.pt") or has_saved("last.pt")
+            is_run = (
+                has_yolo_text("hyp.yaml")
+                or has_yolo_weights("best.pt")
+                or has_yolo_weights("last.pt")
+            )
         # People copy best.pt into a project's own `weights/`, but seldom last.pt too.
-        is_run = is_run or (has_saved("last.pt") and has_saved("best.pt"))
+        is_run = is_run or (has_yolo_weights("last.pt") and has_yolo_weights("best.pt"))
         return ["weights", ".hydra"] if is_run or _is_tuner(folder.files) else None
 
     def read(self, files: RunFiles) -> Run:

@@ -137,7 +137,8 @@ def _date(value: object) -> float | None:
 
 
 def local_start(models: list[Model], log: Log) -> float | None:
-    """Return when training began by the trainer's own clock: a save's date, less the time taken."""
+    """Return when training began by the trainer's own clock: a checkpoint's date, less the training
+    time up to it."""
     launches = []
     for model in models:
         with suppress(ValueError):

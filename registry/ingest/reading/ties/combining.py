@@ -95,7 +95,8 @@ def _join_launches(runs: list[Run]) -> Run:
 
 
 def _continue_calls(earlier: Launch, later: Launch) -> None:
-    """Make a logger's count of calls go on where it restarted and training did not.
+    """Shift a resumed launch's steps to follow the earlier launch's, where only the logger's call
+    counter restarted.
 
     A counter such as the epoch shows where training took up. Without one, the launch must say
     that it was told to resume.
@@ -125,7 +126,7 @@ def _continue_calls(earlier: Launch, later: Launch) -> None:
 
 
 def _add_facts(whole: Run, run: Run) -> None:
-    """Add to `whole` another part's fingerprints and manifests, and any versions or provenance."""
+    """Merge the fingerprints, manifests, library versions and provenance of `run` into `whole`."""
     whole.versions = run.versions | whole.versions
     whole.marks += run.marks
     whole.manifests += run.manifests
@@ -135,7 +136,7 @@ def _add_facts(whole: Run, run: Run) -> None:
 
 
 def _add_run(whole: Run, run: Run) -> None:
-    """Merge another part's run into `whole`."""
+    """Merge `run`, which was read from another folder of the same training, into `whole`."""
     _add_facts(whole, run)
     _add_ending(whole, run)
     for behavior in run.behaviors:
@@ -151,7 +152,8 @@ def _add_run(whole: Run, run: Run) -> None:
 
 
 def _add_ending(whole: Run, run: Run) -> None:
-    """Take another part's status if it says more. A failure holds until a later launch."""
+    """Give `whole` the status of `run` if that is more specific. A failure holds until a later
+    launch."""
     if run.status == "failed" and _began_after(whole, run):
         return
     if whole.status == "failed" and _began_after(run, whole):
@@ -296,7 +298,8 @@ def _add_export(whole: Run, twin: str | None, export: Run) -> None:
 
 
 def _without_bookkeeping(settings: dict[str, Any], own: Traits, stored: Traits) -> dict[str, Any]:
-    """Drop a part's settings of names, paths and logging that `compare` would else count."""
+    """Drop the settings that only name or locate one tracker's record, so that `compare` does not
+    count them as differences."""
 
     def is_dropped(key: str, value: object) -> bool:
         dotted = f"{key}.{next(iter(value), '')}" if isinstance(value, dict) else key

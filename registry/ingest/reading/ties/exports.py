@@ -57,7 +57,8 @@ class _Export(NamedTuple):
 
     @property
     def is_only_export(self) -> bool:
-        """Return whether it lies in a folder such as `exported/`, which is never a training's."""
+        """Return whether the model lies in a folder such as `exported/`, which never holds a
+        training."""
         return locations.relative(self.file.location, self.base).split("/")[0].lower() in _EXPORTS
 
 
@@ -95,7 +96,7 @@ class _ExportSearch:
         self.exports = {record: exports for record, exports in found.items() if exports}
 
     def _exports_in(self, record: FoundRecord) -> Iterator[_Export]:
-        """Yield the files of a record that look like an export or a final save."""
+        """Yield the files in a found folder that look like an exported or final model."""
         end = "/".join(record.location.split("/")[-2:])
         # These files mark a folder of any name as a saved model.
         configs = [name for name in catalog.listed("model_configs") if name in record.entries]
@@ -148,7 +149,8 @@ class _ExportSearch:
         return self._candidates[base]
 
     def twin(self, export: _Export) -> _File | None:
-        """Find the checkpoint file with an export's bytes, or else with its weights."""
+        """Find the checkpoint file that an exported model was made from: one with the same bytes,
+        or else the same weights."""
         own, files = export.file, self._checkpoints(export.base)
         for file in (file for file in files if file.size == own.size > 0):
             if all(self._agree(own, file, probe) for probe in (_probe_samples, sha256_of)):
@@ -164,14 +166,16 @@ class _ExportSearch:
         return None
 
     def _was_frozen(self, own: _File, twin: _File, files: list[_File]) -> bool:
-        """Return whether the export is the run's input: its weights stayed frozen in this run."""
+        """Return whether a model is the run's starting point and not its export, since its first
+        checkpoint has those weights too."""
         name = _DIGITS.sub("", twin.path)
         series = [f for f in files if f.record is twin.record and _DIGITS.sub("", f.path) == name]
         first = series[-1]
         return self._digests(first) != self._digests(twin) and self._has_weights_of(own, first)
 
     def _peek(self, file: _File, probe: Probe) -> str | None:
-        """Return what `probe` says of a file, from the cache unless the file has changed."""
+        """Return the result of calling `probe` on the opened file. It is cached until the file
+        changes."""
         return self._probes.peek(file.location, file.record.entries[file.path], probe)
 
     def _agree(self, first: _File, second: _File, probe: Probe) -> bool:
@@ -180,11 +184,12 @@ class _ExportSearch:
         return verdict is not None and verdict == self._peek(second, probe)
 
     def _digests(self, file: _File) -> set[str]:
-        """Return short digests of a model's weights and of its key matrices."""
+        """Return short hashes of a model's weights as a whole, and of a few of its matrices."""
         return set(json.loads(self._peek(file, _probe_keys) or "[]"))
 
     def _has_weights_of(self, export: _File, checkpoint: _File) -> bool:
-        """Return whether an export's weights come from a checkpoint, by their sketches."""
+        """Return whether an exported model's weights come from a checkpoint, by comparing samples
+        of both."""
         from registry.formats.models import sketch
 
         own, theirs = (self._peek(file, _probe_sketch) for file in (export, checkpoint))
@@ -206,7 +211,8 @@ def _probe_samples(stream: BinaryIO) -> str:
 
 
 def _probe_keys(stream: BinaryIO) -> str:
-    """List digests of which a model shares at least one with its export, as JSON."""
+    """Return as JSON the short hashes of a model file's weights and of a few of its matrices. An
+    export shares at least one."""
     model = _read_model(stream)
     digests = [model["digest"], *(matrix["digest"] for matrix in model["key_matrices"])]
     return json.dumps([digest[:12] for digest in digests if digest and model["tensors"]])

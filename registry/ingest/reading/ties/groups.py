@@ -47,16 +47,16 @@ class FoundRecord:
         self.is_bare = not (self.has_log or has_config or self.found.is_loose)
 
     def event_times(self) -> list[int]:
-        """Return the times at which its event files were opened, from their names."""
+        """Return the times at which the folder's event files were opened, from their names."""
         paths = (path for path in self.entries if is_event_file(layout.base_name(path)))
         return [int(named[1]) for path in paths if (named := _OPENED.search(path))]
 
     def place(self, path: str) -> str:
-        """Return the location of one of its files."""
+        """Return the absolute location of one of this folder's files."""
         return locations.join(self.found.folder, path)
 
     def models(self, probes: Probes) -> Iterator[str]:
-        """Yield the paths of its model files."""
+        """Yield the paths of the model files in this folder."""
         return (path for path in sorted(self.entries) if self.is_model(path, probes))
 
     def is_model(self, path: str, probes: Probes) -> bool:
@@ -121,7 +121,8 @@ class Groups:
         return record in self._groups
 
     def the_only(self, records: Iterable[FoundRecord]) -> FoundRecord | None:
-        """Return the first member of the run that all of these belong to, or else None."""
+        """Return the first folder of the one run that all these folders belong to, or None if there
+        is not exactly one."""
         leaders = {self.of(record)[0] for record in records}
         return leaders.pop() if len(leaders) == 1 else None
 
@@ -193,28 +194,29 @@ class Groups:
         host = min(members, key=lambda record: _rank_as_host(record, members))
         folder, entries = host.found.folder, Entries()
 
-        def moved(record: FoundRecord, path: str) -> str:
+        def relative_path(record: FoundRecord, path: str) -> str:
             return locations.relative(record.place(path), folder)
 
-        def part(
+        def add_part(
             record: FoundRecord, paths: list[str], role: Role, twin: str | None = None
         ) -> Part:
-            """Make a `Part` of some of a record's files, and add them to the run's entries."""
-            entries.update({moved(record, path): record.entries[path] for path in paths})
-            found, own = record.found, tuple(moved(record, path) for path in paths)
+            """Describe some of a found folder's files as a part of the merged run, and add them to
+            its file list."""
+            entries.update({relative_path(record, path): record.entries[path] for path in paths})
+            found, own = record.found, tuple(relative_path(record, path) for path in paths)
             twin = twin and locations.relative(twin, folder)
             return Part(found.location, found.folder, found.reader, role, own, twin)
 
         parts = []
         for record in sorted(members, key=_rank_as_source):
             paths = [path for path in sorted(record.entries) if not self.has_given(record, path)]
-            parts.append(part(record, paths, _role(record)))
+            parts.append(add_part(record, paths, _role(record)))
         named = defaultdict(list)
         for transfer in (transfer for transfer in transfers if transfer.twin is None):
             named[transfer.giver].append(transfer.path)
-        parts += [part(giver, paths, "models") for giver, paths in named.items()]
+        parts += [add_part(giver, paths, "models") for giver, paths in named.items()]
         parts += [
-            part(g.giver, [g.path], "export", g.twin) for g in transfers if g.twin is not None
+            add_part(g.giver, [g.path], "export", g.twin) for g in transfers if g.twin is not None
         ]
         places = {place for each in members for place in (each.location, *each.found.places)}
         places |= {transfer.giver.place(transfer.path) for transfer in transfers}
@@ -224,13 +226,17 @@ class Groups:
         support = Entries()
         for record in dict.fromkeys([*members, *(transfer.giver for transfer in transfers)]):
             beside = {p: e for p, e in record.entries.items() if is_support(locations.leaf(p))}
-            support |= {moved(record, p): e for p, e in (record.found.support | beside).items()}
+            support |= {
+                relative_path(record, p): e for p, e in (record.found.support | beside).items()
+            }
         found = replace(
             host.found,
             parts=tuple(parts) if len(parts) > 1 else (),
             places=tuple(sorted(places - {host.location})),
             support=support,
-            hidden=tuple(moved(each, path) for each in members for path in each.found.hidden),
+            hidden=tuple(
+                relative_path(each, path) for each in members for path in each.found.hidden
+            ),
         )
         return FoundRecord(found, entries)
 
@@ -251,7 +257,7 @@ def _rank_as_source(record: FoundRecord) -> tuple[object, ...]:
 
 
 def _rank_as_host(record: FoundRecord, members: list[FoundRecord]) -> tuple[object, ...]:
-    """Make the sort key for whose folder becomes the run's location.
+    """Return a sort key that puts first the folder whose location the merged run takes.
 
     That is where the trainer wrote, unless all it left there is models, and no store.
     """

@@ -128,7 +128,8 @@ def tie_by_start_time(groups: Groups, probes: Probes) -> None:
 def _give_to_owners(
     groups: Groups, record: FoundRecord, owners: dict[str, FoundRecord | None]
 ) -> None:
-    """Give models to their owners. Other files go where all the models of their folder go."""
+    """Assign each model file in a folder to the run that saved it. Other files follow if all the
+    models beside them went to one run."""
     beside = defaultdict(set)
     for path, owner in owners.items():
         beside[layout.folder_of(path)].add(owner)
@@ -166,7 +167,7 @@ class _TrainingSearch:
         return self._groups.the_only(e for e in near if self._has_saved(e, record, training))
 
     def _near(self, record: FoundRecord) -> list[FoundRecord]:
-        """List the runs in the project's folder, which is the record's or holds its `models/`."""
+        """List the other runs in the project folder that a folder of models belongs to."""
         project = record.location
         if layout.is_saves(locations.leaf(project)):
             project = locations.parent(project)

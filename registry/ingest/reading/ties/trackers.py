@@ -190,7 +190,7 @@ def _writer(
 
 
 def _started_around(time: float, starts: dict[FoundRecord, float]) -> list[FoundRecord]:
-    """Return the tracker runs that started nearest to a time."""
+    """Return the tracker runs whose start is nearest to a time, within a short window."""
     gaps = {each: abs(time - at) for each, at in starts.items() if -_BEFORE <= time - at <= _AFTER}
     least = min(gaps.values(), default=0)
     return [each for each, gap in gaps.items() if gap <= least + _TOGETHER]

@@ -71,7 +71,8 @@ def merge_run(stored: RunRows, reading: Reading, new_id: Callable[[str], int], n
 
 
 def _update_behavior(row: BehaviorRow, behavior: Behavior, has_lost: bool, is_cut: bool) -> None:
-    """Copy a behavior's trainer, origin and ranking into its row, keeping what lost files said.
+    """Copy a behavior's trainer, starting point and scoring curve into its row. Values from lost
+    files are kept.
 
     `is_cut` says that the files no longer show a first launch that is on record.
     """

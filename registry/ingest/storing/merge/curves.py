@@ -143,14 +143,16 @@ def continues_log(stored: RunRows, behaviors: list[Behavior]) -> bool:
     ids = {(row.behavior, row.key): row.launch_id for row in stored[LaunchRow]}
     series = {(row.launch_id, row.name, row.source): row for row in stored[SeriesRow]}
 
-    def verdicts(launch_id: int | None, launch: Launch) -> Iterator[bool]:
+    def series_continue(launch_id: int | None, launch: Launch) -> Iterator[bool]:
+        """Yield, for each stored series of a launch, whether the curve now in the files begins with
+        it."""
         for key, curves in _grouped(launch.curves).items():
             if (row := series.get((launch_id or 0, *key))) is not None:
                 yield not _differs(_concatenate(curves), row)
 
     launches = ((behavior.name or "", each) for behavior in behaviors for each in behavior.launches)
     return any(
-        set(verdicts(ids.get((name, values.label(launch.key))), launch)) == {True}
+        set(series_continue(ids.get((name, values.label(launch.key))), launch)) == {True}
         for name, launch in launches
     )
 
@@ -166,7 +168,7 @@ def _grouped(curves: list[Curve]) -> dict[tuple[str, str], list[Curve]]:
 def _concatenate(curves: list[Curve]) -> NewPoints:
     """Join the curves of one metric into arrays. Implausible times become NaN."""
 
-    def joined(parts: list[np.ndarray]) -> np.ndarray:
+    def join_arrays(parts: list[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts) if parts[1:] else parts[0]
 
     def times_of(curve: Curve) -> np.ndarray:
@@ -176,9 +178,9 @@ def _concatenate(curves: list[Curve]) -> NewPoints:
         is_time = (times > 0) & (times < values.LAST_TIME)
         return times if is_time.all() else np.where(is_time, times, np.nan)
 
-    steps = joined([np.asarray(c.steps, np.int64) for c in curves])
-    numbers = joined([np.asarray(c.values, np.float64) for c in curves])
-    times = joined(list(map(times_of, curves)))
+    steps = join_arrays([np.asarray(c.steps, np.int64) for c in curves])
+    numbers = join_arrays([np.asarray(c.values, np.float64) for c in curves])
+    times = join_arrays(list(map(times_of, curves)))
     if not len(steps) == len(numbers) == len(times):
         raise ValueError(f"the curve {curves[0].name} has more steps than values, or fewer")
     return NewPoints(0, curves[0].start, steps, numbers, times)
@@ -194,7 +196,8 @@ def _checksum(steps: np.ndarray, numbers: np.ndarray, previous: int) -> int:
 
 
 def _differs(points: NewPoints, row: SeriesRow, *, in_time: bool = False) -> bool:
-    """Return whether the points do not begin with the stored ones. `in_time` compares times too.
+    """Return whether newly read points differ from a stored series over its length. `in_time`
+    compares times too.
 
     Points that a reading left out are taken on trust.
     """

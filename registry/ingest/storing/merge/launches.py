@@ -74,7 +74,7 @@ def number_launches(merge: Merge, behavior: str) -> list[LaunchRow]:
 
 
 def _overlapped(launch: Launch, spare: list[LaunchRow], logged: set[int]) -> LaunchRow | None:
-    """Take from `spare` the stored launch that overlaps this one in time, if any.
+    """Remove from `spare` and return the stored launch that overlaps this one in time, if any.
 
     A launch that was known from a summary alone is the logged one that it overlaps.
     """

@@ -43,7 +43,8 @@ class Saved:
 def match(
     incoming: list[Saved], stored: list[Saved], file_history: FileHistory
 ) -> dict[Saved, Saved]:
-    """Pair each incoming checkpoint with the stored one that it is, strongest evidence first."""
+    """Match each checkpoint that was just read to its stored row, trying the strongest evidence
+    first."""
     if not stored:
         return {}
     by_step, by_path = defaultdict(list), defaultdict(list)
@@ -53,19 +54,19 @@ def match(
             by_path[path].append(saved)
     unplaced = [saved for saved in stored if saved.row.step is None]
 
-    def at_step(new: Saved) -> Iterable[Saved]:
+    def stored_at_same_step(new: Saved) -> Iterable[Saved]:
         return reversed(by_step[new.row.behavior, new.row.step])
 
-    def at_paths(new: Saved) -> Iterable[Saved]:
+    def stored_at_same_paths(new: Saved) -> Iterable[Saved]:
         return (old for path in new.files for old in reversed(by_path[path]))
 
     passes: list[tuple[Callable[[Saved], Iterable[Saved]], Callable[[Saved, Saved], bool]]] = [
-        (at_step, _same_weights),
-        (at_step, lambda new, old: _compatible(new, old, file_history)),
-        (at_paths, lambda new, old: _holds_files(new, old, file_history)),
-        (at_paths, _same_file),
+        (stored_at_same_step, _same_weights),
+        (stored_at_same_step, lambda new, old: _compatible(new, old, file_history)),
+        (stored_at_same_paths, lambda new, old: _holds_files(new, old, file_history)),
+        (stored_at_same_paths, _same_file),
         (lambda new: unplaced, _same_weights),
-        (at_step, _same_entry),
+        (stored_at_same_step, _same_entry),
     ]
     matches: dict[Saved, Saved] = {}
     taken: set[Saved] = set()

@@ -28,7 +28,7 @@ class _Cut(NamedTuple):
 
 
 def sum_up(rows: RunRows, run: Run, now: float) -> None:
-    """Update a run's abandoned points, steps, times and status."""
+    """Recompute a run's steps, times and status, and which of its points a resume abandoned."""
     launches = sorted(rows[LaunchRow], key=lambda launch: launch.launch)
     _mark_abandoned(rows[SeriesRow], launches)
     sum_up_extent(rows)
