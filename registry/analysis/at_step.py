@@ -20,20 +20,21 @@ StepRange = tuple[float, float]
 
 
 def default_step(ranges: Sequence[StepRange], candidates: Iterable[int]) -> int | None:
-    """Choose a late candidate step that most ranges include.
+    """Choose a late step among `candidates` that lies within most of the runs' step ranges.
 
     An earlier step wins if it brings in enough more runs.
     """
     ranges = [(first, last) for first, last in ranges if first <= last]
     firsts, lasts = (sorted(reach[end] for reach in ranges) for end in (0, 1))
 
-    def worth(step: int) -> tuple[bool, float, int]:
-        """Score a step: first by whether most ranges include it, then by count and lateness."""
+    def step_rank(step: int) -> tuple[bool, float, int]:
+        """Return a sort key for a step: whether most runs reach it, then how many do and how late
+        it is."""
         count = bisect.bisect_right(firsts, step) - bisect.bisect_left(lasts, step)
         is_most = 2 * count > len(ranges)
         return is_most, count**2 * max(step, 1) if is_most else count, step
 
-    return max(set(candidates), key=worth, default=None) if ranges else None
+    return max(set(candidates), key=step_rank, default=None) if ranges else None
 
 
 def common_step(trainings: Sequence[Training]) -> int | None:

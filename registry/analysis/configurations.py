@@ -65,7 +65,8 @@ class Configuration:
 def by_start(
     members: Sequence[Training], metric: str | None
 ) -> dict[StartingPoint, list[Configuration]]:
-    """Group runs into configurations for each starting point, in the order they were tried.
+    """Group runs by the checkpoint that they started from, and then by equal settings, in the order
+    they were tried.
 
     A parent that kept training counts as one more run from its own checkpoint, unless a child had
     the same settings: that is the fairer match, since it too was started anew. A run whose start is
@@ -214,7 +215,7 @@ def matched_pairs(configs: Sequence[Configuration]) -> list[MatchedPair]:
     found: list[MatchedPair] = []
     covered: set[int] = set()
 
-    def attempt(changed: set[int]) -> bool:
+    def add_pairs_differing_in(changed: set[int]) -> bool:
         """Add the pairs that differ in just these factors, and return whether there are any."""
         keys = tuple(sorted(key for at in changed for key in factors[at]))
         alike: dict[int, list[int]] = defaultdict(list)
@@ -231,14 +232,14 @@ def matched_pairs(configs: Sequence[Configuration]) -> list[MatchedPair]:
         return bool(new)
 
     for at in range(len(factors)):
-        attempt({at})
+        add_pairs_differing_in({at})
     # A setting that never changed alone is reported with the fewest others that it changed with.
     usual = rows[max(range(len(rows)), key=lambda at: len(configs[at].trainings))] if rows else ()
     steps = [*pairwise(rows), *((usual, row) for row in rows)]
     for changed in sorted((_differing_positions(*step) for step in steps), key=len):
         rest = changed - covered
-        if rest and not (1 < len(rest) < len(changed) and attempt(rest)):
-            attempt(changed)
+        if rest and not (1 < len(rest) < len(changed) and add_pairs_differing_in(rest)):
+            add_pairs_differing_in(changed)
             covered |= changed
     return found
 

@@ -106,7 +106,7 @@ def _measure_changes(
     repeated = [config for configs in starts.values() for config in configs if config.trainings[1:]]
 
     @cache
-    def pool(at: int | None) -> seeds.Pool:
+    def pooled_variance(at: int | None) -> seeds.Pool:
         """Pool the seed variance of all repeated configurations at a step."""
         found = (measure(config.trainings, at) for config in repeated)
         return seeds.pool(each.sample() for each in found if each.levels)
@@ -116,7 +116,7 @@ def _measure_changes(
         _collect_samples(change)
         if change.samples:
             has_repeats = any(a.size > 1 and b.size > 1 for a, b in change.samples)
-            others = pool(change.step) if has_repeats else seeds.Pool()
+            others = pooled_variance(change.step) if has_repeats else seeds.Pool()
             change.estimate = seeds.difference(change.samples, others)
     used = {config for match in matched for config in match[1:]}
     in_trends = {ref for trend in trends for ref in (*trend.runs[0], *trend.runs[1])}

@@ -47,21 +47,22 @@ class Measure:
     is_benchmark: ClassVar[bool] = False
 
     def load(self, behavior: StoredBehavior) -> Training:
-        """Load a run with its values, as the first metric."""
+        """Load a run's values of this metric, for when it is the one that groups are ranked by."""
         return load_training(behavior, self.name)
 
     def load_beside(self, first: Training, step: int | None) -> Training:
-        """Load a run with its values, where the first metric was read: at `step` or its own."""
+        """Load a run's values of this metric as a further column, at the step where the ranking
+        metric was read."""
         found = self.load(first.stored)
         if not first.is_whole or not found.points:
             return found
         at = found.points[-1][0] if first.chosen_step is None else first.chosen_step
         begin, end = found.step_range
         value = found.points[found.nearest(at)][1] if begin <= at <= end else None
-        return _whole(found, found.scale, value, at)
+        return _with_single_value(found, found.scale, value, at)
 
     def statistic(self, step: int | None, first: "Measure") -> str:
-        """Say in words which value each run gives."""
+        """Describe, for a caption, which value of this metric each run contributes."""
         if step is not None:
             return f"its steady level at step {step:,}"
         return f"its logged value at the step of {first.name}"
@@ -87,10 +88,12 @@ class _Aggregate(_OfWholeRun):
     def load(self, behavior: StoredBehavior) -> Training:
         found = load_training(behavior, self.curve)
         if not found.points:
-            return _whole(found, found.scale._replace(metric=self.name), None, None)
+            return _with_single_value(found, found.scale._replace(metric=self.name), None, None)
         if self.function in ("last", "only"):
             if found.cut_short:
-                return replace(_whole(found, found.scale, None, None), exclusion=found.cut_short)
+                return replace(
+                    _with_single_value(found, found.scale, None, None), exclusion=found.cut_short
+                )
             step, value = found.points[-1]
         else:
             step, value = PICK_BEST[self.function](found.points, key=lambda point: point[1])
@@ -99,7 +102,9 @@ class _Aggregate(_OfWholeRun):
         direction = found.scale.direction or direction_of(name) or usual
         if self.function != "only":
             name = f"{self.function}({name})"
-        return _whole(found, found.scale._replace(metric=name, direction=direction), value, step)
+        return _with_single_value(
+            found, found.scale._replace(metric=name, direction=direction), value, step
+        )
 
     def statistic(self, step: int | None, first: Measure) -> str:
         which = {"max": "highest", "min": "lowest"}.get(self.function, self.function)
@@ -116,10 +121,12 @@ class _Column(_OfWholeRun):
         found, value = load_training(behavior, None), self.values[behavior]
         if self.name in _SCORES:
             scale = found.scale._replace(metric=f"{self.name} of {found.scale.metric}")
-            return _whole(found, scale, value, getattr(behavior.summary, _SCORES[self.name]))
+            return _with_single_value(
+                found, scale, value, getattr(behavior.summary, _SCORES[self.name])
+            )
         direction: Direction = "min" if self.name in _COSTS else "max"
         scale = found.scale._replace(metric=self.name, direction=direction, objective=None)
-        return _whole(found, scale, value, None)
+        return _with_single_value(found, scale, value, None)
 
     def statistic(self, step: int | None, first: Measure) -> str:
         return "its value in the list of runs"
@@ -151,8 +158,8 @@ class _Benchmark(Measure):
         found = load_training(behavior, None)
         scale = benchmark_scale(behavior, self.name or "", self.direction)
         if not ranked:
-            return _whole(found, scale, None, None)
-        return _whole(found, scale, ranked[0][0], step_on_curve(ranked[0][1]))
+            return _with_single_value(found, scale, None, None)
+        return _with_single_value(found, scale, ranked[0][0], step_on_curve(ranked[0][1]))
 
     def statistic(self, step: int | None, first: Measure) -> str:
         if not self.has_choice:
@@ -169,7 +176,8 @@ def step_on_curve(checkpoint: CheckpointRow) -> int | None:
 
 
 def benchmark_scale(behavior: StoredBehavior, name: str, direction: Direction) -> Scale:
-    """Return what a run's result shares with those that it may be compared with.
+    """Return the key that groups a run's result on a benchmark with the results that it may be
+    compared with.
 
     A benchmark with data of its own holds for any model. One such as `test_loss` is of each run's.
     """
@@ -210,7 +218,9 @@ def _may_mix_percent_and_fractions(metric: str, behaviors: Sequence[StoredBehavi
     return bool(percents and (fractions - percents or frozenset() in fractions))
 
 
-def _whole(training: Training, scale: Scale, value: float | None, step: int | None) -> Training:
+def _with_single_value(
+    training: Training, scale: Scale, value: float | None, step: int | None
+) -> Training:
     """Return a run with one value in place of its curve. Without a value, it is left out."""
     scale = scale._replace(framework=None)  # only steps depend on it
     found = replace(training, scale=scale, is_whole=True, chosen_step=step, cut_short=None)

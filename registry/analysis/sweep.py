@@ -44,14 +44,15 @@ class Sweep:
 def sweeps(behaviors: Iterable[StoredBehavior]) -> list[Sweep]:
     """Group scored runs by what their scores measure, the largest group first."""
     groups = by_scale(behaviors, lambda each: load_training(each, None), across_projects=False)
-    found = (_sweep(scale, members) for scale, members in groups.items() if scale.metric)
+    found = (_build_sweep(scale, members) for scale, members in groups.items() if scale.metric)
     return sorted((each for each in found if each.trials), key=lambda each: -len(each.trials))
 
 
-def _sweep(scale: Scale, members: list[Training]) -> Sweep:
+def _build_sweep(scale: Scale, members: list[Training]) -> Sweep:
+    """Build the table of comparable runs' scores, with the settings that vary most among them."""
     scored = [(each, score) for each in members if (score := _score(each)) is not None]
     keys = sorted({key for each, _ in scored for key in each.settings})
-    columns = {key: [_value(each, key) for each, _ in scored] for key in keys}
+    columns = {key: [_setting_value(each, key) for each, _ in scored] for key in keys}
     columns["parent run"] = [each.parent for each, _ in scored]
     # How many runs differ from the commonest value says more than how many values there are.
     odd = {key: len(own) - max(Counter(own).values(), default=0) for key, own in columns.items()}
@@ -76,10 +77,11 @@ def _sweep(scale: Scale, members: list[Training]) -> Sweep:
 
 
 def _score(training: Training) -> float | None:
+    """Return a run's steady score, or else its best score."""
     summary = training.stored.summary
     return summary.best_score if summary.steady_score is None else summary.steady_score
 
 
-def _value(training: Training, key: str) -> float | str | None:
+def _setting_value(training: Training, key: str) -> float | str | None:
     value = comparable(training.settings[key]) if key in training.settings else None
     return value if isinstance(value, float | str) else None

@@ -78,12 +78,13 @@ class Training:
 
     @cached_property
     def steady(self) -> SteadyCurve:
-        """Return the smoothed curve from which its steady scores are read."""
+        """Return the run's smoothed curve, from which its steady scores are read."""
         return SteadyCurve(self.points)
 
     @cached_property
     def step_range(self) -> tuple[float, float]:
-        """Return the first and last step that it has a value for, with half a gap of slack."""
+        """Return the first and last step that the run has a value for, widened by half the gap
+        between points."""
         if not self.points:
             return math.inf, -math.inf
         first, last = self.points[0][0], self.points[-1][0]
@@ -92,12 +93,13 @@ class Training:
 
     @property
     def is_empty(self) -> bool:
-        """Return whether it has no points and no checkpoints."""
+        """Return whether the run has no points and no checkpoints."""
         return not (self.stored.series or self.stored.checkpoints)
 
     @property
     def has_unknown_start(self) -> bool:
-        """Return whether it has no parent on record, though its weights suggest that it had one."""
+        """Return whether the run has no parent on record, though its weights suggest that it had
+        one."""
         return any(row.rule == "likely-parent" for row in self.stored.own(FindingRow))
 
     @property
@@ -113,7 +115,8 @@ class Training:
 
     @cached_property
     def parent(self) -> str | None:
-        """Return where it started, as RUN@STEP or an outside reference, or None for new weights."""
+        """Return the run's parent, as RUN@STEP or an outside name, or None if it began with new
+        weights."""
         edge, facts = self.stored.main_edge, self.stored.facts
         if edge is None or (parent := facts.parent(edge)) is None:
             return edge.reference if edge else None

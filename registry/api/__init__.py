@@ -80,7 +80,8 @@ class Registry(CurationMethods, DatabaseMethods, QueryMethods):
         return results.Rows(results.Explanation, explain(os.fspath(path)))
 
     def _ingest_receiver(self) -> "Receiver":
-        """Return the storing half of an ingest: the database, or the server that is pushed to."""
+        """Return the object that stores what an ingest reads: in the database, or by pushing it to
+        a server."""
         if self._server is not None:
             from registry.api.pushing import RemoteReceiver
 

@@ -90,7 +90,7 @@ class RegistryBase:
 
     @property
     def database(self) -> str:
-        """The database's path, or its URL without the password."""
+        """Return the database's path, or its URL without the password."""
         return self._server.url if self._server else str(self._database.address)
 
     def close(self) -> None:

@@ -90,7 +90,7 @@ class Operation:
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
-        """The parameters that a remote caller can give."""
+        """Return the parameters that a remote caller can give."""
         _, *parameters = self._signature.parameters.values()
         return [each for each in parameters if each.name not in _LOCAL_ARGUMENTS]
 

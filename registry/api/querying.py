@@ -136,7 +136,8 @@ class QueryMethods(RegistryBase):
         figures.write(figure, os.fspath(target))
 
     def _seeds_of(self, points: Sequence[results.Point]) -> results.Group | None:
-        """Return the group of a curve's run, unless the curve goes back through parents."""
+        """Return the group of runs that differ from a curve's run only in seed, or None if the
+        curve includes parents."""
         last = points[-1]
         if points[0].run_id != last.run_id:
             return None

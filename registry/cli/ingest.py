@@ -68,13 +68,13 @@ def ingest(
         raise click.UsageError("--watch goes with none of --strict, --dry-run and --reread.")
     registry = open_registry()
 
-    def once() -> "IngestReport":
+    def ingest_once() -> "IngestReport":
         return _read(registry, paths, hashing=not no_hash, **options)
 
     if watch:
-        _watch(once, interval, form)
+        _watch(ingest_once, interval, form)
         return
-    report = once()
+    report = ingest_once()
     _warn_of_problems(report, set())
     _show_summary(report, form, is_dry=options["dry_run"])
     if form == "table" and not options["dry_run"]:

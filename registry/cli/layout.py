@@ -216,7 +216,7 @@ def _drop_optional(
 def _narrow_key(
     columns: list[TextColumn], key: TextColumn, width: int, optional: Sequence[str]
 ) -> None:
-    """Set a width for the key column that leaves room for the short columns.
+    """Limit the width of the column that names each row, to leave room for the short columns.
 
     A longer key gets a line of its own. A few such lines are better than two lines for each row.
     """
@@ -235,13 +235,13 @@ def _fit_columns(
 ) -> tuple[list[TextColumn], list[int]]:
     """Choose the columns that stay side by side, narrowest first, and share out the width."""
 
-    def priority(at: int) -> tuple[bool, int, bool]:
+    def column_order(at: int) -> tuple[bool, int, bool]:
         column = columns[at]
         needed = 0 if column.is_short else column.min_width
         return column is not key, needed, not column.is_requested
 
     widths: dict[int, int] = {}
-    for at in sorted(range(len(columns)), key=priority):
+    for at in sorted(range(len(columns)), key=column_order):
         if not widths or _total_width([*widths.values(), columns[at].min_width]) <= width:
             widths[at] = min(columns[at].min_width, width)
     pair = [at for at, c in enumerate(columns) if c.name in ("before", "after") and c is not key]

@@ -135,29 +135,31 @@ def _graph(edges: "Sequence[Edge]", ref: str) -> tuple[dict[str, str], list[Arro
 def _as_dot(edges: "Sequence[Edge]", ref: str) -> str:
     """Return the edges as a Graphviz graph, with inferred edges dashed."""
 
-    def quoted(*lines: str) -> str:
+    def quoted_label(*lines: str) -> str:
         escaped = (re.sub(r'["\\]', r"\\\g<0>", printable(s)).replace("&", "&amp;") for s in lines)
         return '"' + "\\n".join(escaped) + '"'
 
     nodes, arrows = _graph(edges, ref)
     lines = ["digraph lineage {", "  rankdir=LR;", "  node [shape=box];"]
-    lines += [f"  {node} [label={quoted(name)}];" for node, name in nodes.items()]
+    lines += [f"  {node} [label={quoted_label(name)}];" for node, name in nodes.items()]
     for parent, child, label, is_inferred in arrows:
         style = ", style=dashed" if is_inferred else ""
-        lines.append(f"  {parent} -> {child} [label={quoted(*label)}{style}];")
+        lines.append(f"  {parent} -> {child} [label={quoted_label(*label)}{style}];")
     return "\n".join([*lines, "}", ""])
 
 
 def _as_mermaid(edges: "Sequence[Edge]", ref: str) -> str:
     """Return the edges as a Mermaid flowchart, with inferred edges dotted."""
 
-    def quoted(*lines: str) -> str:
+    def quoted_label(*lines: str) -> str:
         return '"' + "<br>".join(map(mermaid_label, lines)) + '"'
 
     nodes, arrows = _graph(edges, ref)
-    lines = ["flowchart LR", *(f"  {node}[{quoted(name)}]" for node, name in nodes.items())]
+    lines = ["flowchart LR", *(f"  {node}[{quoted_label(name)}]" for node, name in nodes.items())]
     for parent, child, label, is_inferred in arrows:
-        lines.append(f"  {parent} {'-.->' if is_inferred else '-->'}|{quoted(*label)}| {child}")
+        lines.append(
+            f"  {parent} {'-.->' if is_inferred else '-->'}|{quoted_label(*label)}| {child}"
+        )
     return "\n".join([*lines, ""])
 
 

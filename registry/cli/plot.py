@@ -52,14 +52,14 @@ def _draw(lines: list[list[tuple[int, float]]]) -> None:
     margin = max(map(len, labels.values()))
     columns = max(20, min(shutil.get_terminal_size().columns, 120) - margin - 3)
 
-    def place(step: int, value: float) -> tuple[int, int]:
+    def dot_position(step: int, value: float) -> tuple[int, int]:
         x = (step - left) / (right - left) if right > left else 0.5
         y = (high / 2 - value / 2) / span if (span := high / 2 - low / 2) else 0.5
         return round(x * (2 * columns - 1)), round(y * (4 * _ROWS - 1))
 
     cells: dict[tuple[int, int], tuple[int, int]] = {}
     for at, line in enumerate(lines):
-        dots = [place(*point) for point in line]
+        dots = [dot_position(*point) for point in line]
         for (x0, y0), (x1, y1) in set(pairwise(dots[:1] + dots)):
             length = max(abs(x1 - x0), abs(y1 - y0), 1)
             for i in range(length + 1):

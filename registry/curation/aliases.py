@@ -64,7 +64,8 @@ def plan_move(name: str, target: Target, expect: Ref | None, if_unset: bool) -> 
 
 
 def _with_its_model(target: Target) -> Target:
-    """Return the checkpoint of a run of the kind `model`, and any other target as it is."""
+    """Narrow a target to its only checkpoint if it is a run of the kind `model`. Others are
+    returned as they are."""
     if target.checkpoint is not None or target.run.kind != "model":
         return target
     return replace(
@@ -221,7 +222,8 @@ def _expected_rule(
 
 
 def _target_faults(target: Target, required: Sequence[str]) -> list[str]:
-    """Return why a checkpoint, or a run's chosen ones, is unfit: unmet rules or missing files."""
+    """List why an alias may not point at this checkpoint or run: unmet requirements or missing
+    files."""
     facts = target.facts
     if target.checkpoint is None:
         meant = (

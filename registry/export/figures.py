@@ -134,6 +134,7 @@ def _draw_dots(axes: Axes, summaries: Sequence[Summary], labels: Sequence[str]) 
 
 
 def _label_steps(axes: Axes, metric: str) -> None:
+    """Label a plot's axes with "step" and the metric, and add whole-number ticks and a grid."""
     axes.set(xlabel="step", ylabel=printable(metric))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.grid(alpha=0.25)

@@ -117,13 +117,13 @@ def _copy_needed(
     """
     copied: set[str] = set()
 
-    def copy(name: str) -> None:
+    def copy_relation(name: str) -> None:
         if name in copied:
             return
         copied.add(name)
         if name == RUN_SETTINGS:
             for source in RUN_SETTINGS_SOURCES:
-                copy(source)
+                copy_relation(source)
             create_run_settings(duck)
         else:
             create_table(duck, RELATIONS[name], "JSON")
@@ -140,7 +140,7 @@ def _copy_needed(
                 raise
         finally:
             duck.execute("ROLLBACK")
-        copy(missed)
+        copy_relation(missed)
 
 
 def run_with_limits(

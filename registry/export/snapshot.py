@@ -104,7 +104,7 @@ class Snapshot:
     def copy_metrics(self, duck: DuckDBPyConnection, statement: Callable[[str, int], str]) -> None:
         """Run `statement` for each batch of points, while the next batch is read."""
 
-        def write(batch: int, series: list[Sequence[Any]], points: dict[str, Any]) -> None:
+        def write_batch(batch: int, series: list[Sequence[Any]], points: dict[str, Any]) -> None:
             select = _unpack_query({"number": "BIGINT", **_SERIES_COLUMNS})
             numbered = [(number, *row[2:]) for number, row in enumerate(series)]
             duck.execute(
@@ -127,7 +127,7 @@ class Snapshot:
                 }
                 if writing is not None:
                     writing.result()
-                writing = writer.submit(write, batch, series, columns)
+                writing = writer.submit(write_batch, batch, series, columns)
                 self.counts["metrics"] += len(points)
             if writing is not None:
                 writing.result()

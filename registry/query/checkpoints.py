@@ -159,7 +159,8 @@ def all_files(target: Target) -> list[File]:
 
 
 def _in_step_order(target: Target) -> list[CheckpointRow]:
-    """Return a run's checkpoints by behavior and step, also those an overwritten run left."""
+    """Return a run's checkpoints by behavior and step, including leftovers of an overwritten
+    training."""
     return [c for each in target.behaviors for c in sorted(each.own(CheckpointRow), key=by_step)]
 
 

@@ -65,6 +65,7 @@ def _points_query(series: SeriesRow) -> sa.Select[*tuple[Any, ...]]:
 
 
 def _every_point(behavior: StoredBehavior, series: SeriesRow) -> Iterable[Any]:
+    """Load all points of a series, in logged order."""
     return behavior.facts.connection.execute(_points_query(series))
 
 
@@ -211,7 +212,8 @@ def _stretches(
     ancestors: bool,
     read: Reader = _every_point,
 ) -> list[Stretch]:
-    """Load a behavior's points, and with `ancestors`, its parents' too. The root comes first."""
+    """Load a metric's points as one segment per run: this one's, and with `ancestors` its parents',
+    the root first."""
     end, shift = upto.step if upto else None, _step_shifts(behavior) if ancestors else {behavior: 0}
     stretches = [Stretch(behavior, _load_points(behavior, name, upto, end, read), shift[behavior])]
     for parent, edge in _main_ancestors(behavior) if ancestors else ():
@@ -423,7 +425,8 @@ def _sample(
 
 
 def _lines(stretch: Stretch, asked: StoredBehavior, width: int) -> list[Line]:
-    """Build a run's chart line, and for the `asked` run, one for each abandoned launch too."""
+    """Build the chart lines for one run's segment of a curve. The run `asked` for also gets one for
+    each abandoned launch."""
     by_launch: dict[int | None, list[Logged]] = defaultdict(list)
     for point in stretch.points:
         if not point.abandoned or stretch.behavior is asked:

@@ -109,6 +109,8 @@ def changes_from_parent(
     is_same_trainer = parent.behavior.run.framework == child.run.framework
 
     def is_change(found: Difference) -> bool:
+        """Return whether a difference matters to training, unlike a name, a path or a key that only
+        one trainer has."""
         is_one_sided = found.before is None or found.after is None
         return not child.traits.is_bookkeeping(found.key) and (is_same_trainer or not is_one_sided)
 

@@ -163,7 +163,7 @@ def add_results_to_edges(
     exits: dict[tuple[int | None, str | None], tuple[int | None, int | None]] = {}
     if is_one_line:
         for edge in by_step:
-            exits[edge.parent_run_id, edge.parent_behavior] = _fork(edge)
+            exits[edge.parent_run_id, edge.parent_behavior] = _parent_checkpoint(edge)
         if saved := target.checkpoint:
             exits[target.run_id, saved.behavior or None] = saved.step, saved.checkpoint_id
     found = []
@@ -172,15 +172,16 @@ def add_results_to_edges(
         step, checkpoint_id = exits.get((edge.child_run_id, edge.behavior), (None, None))
         value, at = _last_result(child, name, step, checkpoint_id)
         edge = replace(edge, child_value=value, child_value_step=at)
-        if edge.parent_run_id is not None and _fork(edge) != (None, None):
+        if edge.parent_run_id is not None and _parent_checkpoint(edge) != (None, None):
             parent = facts.behavior(edge.parent_run_id, edge.parent_behavior or "")
-            value, at = _last_result(parent, name, *_fork(edge))
+            value, at = _last_result(parent, name, *_parent_checkpoint(edge))
             edge = replace(edge, parent_value=value, parent_value_step=at)
         found.append(edge)
     return Rows(Edge, found)
 
 
-def _fork(edge: Edge) -> tuple[int | None, int | None]:
+def _parent_checkpoint(edge: Edge) -> tuple[int | None, int | None]:
+    """Return the step and the checkpoint id at which an edge leaves its parent."""
     return edge.parent_step, edge.parent_checkpoint_id
 
 

@@ -70,12 +70,14 @@ def by_fingerprint(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
 
 
 def _are_bare(facts: Facts, matches: list[Match]) -> bool:
-    """Return whether none of these checkpoints is a training's."""
+    """Return whether all these checkpoints are stand-alone model files, and none is from a training
+    run."""
     return all(facts.behavior(match.run_id, match.behavior or "").is_bare for match in matches)
 
 
 def _origins(facts: Facts, copies: list[Match]) -> list[Match]:
-    """Follow conversions back from ingested copies. Returns the checkpoints, the oldest first."""
+    """Return the checkpoints that these models were cast or quantised from, following edges back,
+    the oldest first."""
     from registry.formats.models.dtypes import DTYPES
 
     found: dict[int, Match] = {}
@@ -95,7 +97,7 @@ def _origins(facts: Facts, copies: list[Match]) -> list[Match]:
 
 
 def _sources(facts: Facts, file: Fingerprint) -> list[Match]:
-    """Find the checkpoints whose samples give a file's when they are cast or quantised."""
+    """Find the checkpoints that give a GGUF file's sampled weights when cast or quantised."""
     from registry.derive.lineage.proofs import rounding, search
     from registry.derive.lineage.relatives import relatives_in
     from registry.formats.models import samples
@@ -140,7 +142,8 @@ def files_with(connection: sa.Connection, digest: str) -> list[FileRow]:
 
 
 def _containing(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
-    """Find other checkpoints with the file's weights: among more, or else in another dtype."""
+    """Find the checkpoints that contain all of a file's weights, or else that the file is a cast
+    of."""
     from registry.formats.models import sketch
 
     if file.sketch is None:

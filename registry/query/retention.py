@@ -120,12 +120,13 @@ def reasons_to_keep(
 
 
 def need_of(reasons: Reasons, checkpoint: CheckpointRow) -> int:
-    """Return the greatest `Need` among a checkpoint's reasons, or 0 if it has none."""
+    """Return how strongly a checkpoint must be kept: the highest `Need` among its reasons, or 0."""
     return max((reason.need for reason in reasons.get(checkpoint.checkpoint_id, ())), default=0)
 
 
 def _keep_together(behavior: StoredBehavior, reasons: Reasons) -> None:
-    """Add a reason to keep what was saved at the step of the latest checkpoint or one in use.
+    """Add a reason to keep each checkpoint that has the same step as the latest one, or as one in
+    use.
 
     It may be another part of the same model.
     """
@@ -143,28 +144,28 @@ def _keep_together(behavior: StoredBehavior, reasons: Reasons) -> None:
 def _best(behavior: StoredBehavior) -> _Found:
     """Yield the best checkpoint by each measure, since the measures can disagree."""
 
-    def as_best(text: str) -> Reason:
+    def reason_as_best(text: str) -> Reason:
         return Reason(text, Need.BEST, is_for_the_run=True)
 
     best, steady = selection.best_available(behavior)[0], selection.steady(behavior)[0]
-    yield best, as_best("best")
+    yield best, reason_as_best("best")
     others = [c for c in behavior.checkpoints if c.is_available and c is not best]
     top_scoring = selection.top_scoring(behavior)
     for checkpoint in others:
         if checkpoint is steady:
-            yield checkpoint, as_best("best by steady score")
+            yield checkpoint, reason_as_best("best by steady score")
         elif checkpoint.step is not None and checkpoint.step in (
             c.step for c in (best, steady) if c
         ):
-            yield checkpoint, as_best("saved with the best")
+            yield checkpoint, reason_as_best("saved with the best")
         if checkpoint.declared_best:
-            yield checkpoint, as_best("the trainer's best")
+            yield checkpoint, reason_as_best("the trainer's best")
         if checkpoint in top_scoring:
-            yield checkpoint, as_best("top score")
+            yield checkpoint, reason_as_best("top score")
     for keep in behavior.facts.of(KeepRow, behavior.run_id):
         rescued = next((c for c in others if c.checkpoint_id == keep.checkpoint_id), None)
         if rescued and keep.is_rescue and not _is_outdone(behavior, rescued, best):
-            yield rescued, as_best("possibly best")
+            yield rescued, reason_as_best("possibly best")
 
 
 def _is_outdone(
@@ -190,7 +191,7 @@ def _is_outdone(
 def _latest(behavior: StoredBehavior) -> _Found:
     """Yield the latest, latest resumable and final checkpoints, each with its reason to stay."""
 
-    def as_latest(text: str) -> Reason:
+    def reason_as_latest(text: str) -> Reason:
         may_resume = behavior.run.status != "finished"
         return Reason(text, Need.ON_DISK, is_for_the_run=True, keeps_optimizer=may_resume)
 
@@ -198,15 +199,15 @@ def _latest(behavior: StoredBehavior) -> _Found:
     latest = selection.newest(present)
     newest = [latest, selection.latest(behavior)[0]]
     newest += (selection.newest(each) for each in _series(behavior, present) if each != present)
-    yield from zip(newest, repeat(as_latest("latest")))
+    yield from zip(newest, repeat(reason_as_latest("latest")))
     for able, text in (
         ([c for c in present if c.is_resumable], "latest resumable"),
         ([c for c in present if c.is_complete], "latest complete"),
         ([c for c in present if behavior.is_finite(c)], "latest finite"),
     ):
         if len(able) < len(present) and (last := selection.newest(able)) is not latest:
-            yield last, as_latest(text)
-    yield from ((c, as_latest("final")) for c in behavior.checkpoints if c.is_final)
+            yield last, reason_as_latest(text)
+    yield from ((c, reason_as_latest("final")) for c in behavior.checkpoints if c.is_final)
 
 
 def _series(behavior: StoredBehavior, present: list[CheckpointRow]) -> list[list[CheckpointRow]]:
@@ -308,7 +309,8 @@ class _Uses:
                 yield checkpoint, _as_promoted(name)
 
     def _may_stand_in(self, checkpoint: CheckpointRow) -> bool:
-        """Return whether a checkpoint may be a copy of another run's that people have marked.
+        """Return whether a checkpoint may be a copy of another run's that has a tag, a note, an
+        alias or a result.
 
         The original can have been moved here since its last ingest. Without hashes, any
         checkpoint of the same step and tensor shapes may be a copy.
@@ -474,6 +476,6 @@ def stored_files(
 
 
 def _support_of(behavior: StoredBehavior, reasons: Reasons) -> set[str]:
-    """Return the paths of the support files of the checkpoints that stay."""
+    """Return the paths of the configs and tokenizers that the checkpoints to be kept need."""
     files = behavior.facts.of(SupportFileRow, behavior.run_id)
     return {file.path for file in files if file.on_disk and file.checkpoint_id in reasons}

@@ -160,7 +160,8 @@ def _beats_whole_curve(behavior: StoredBehavior, checkpoint: CheckpointRow, sign
 
 
 def can_be_loaded(behavior: StoredBehavior, checkpoint: CheckpointRow) -> bool:
-    """Return whether its weights are on disk or kept, and not known to be NaN or infinite."""
+    """Return whether a checkpoint's weights are on disk or in the vault, and not known to be NaN or
+    infinite."""
     return has_weights(behavior, checkpoint) and behavior.is_finite(checkpoint) is not False
 
 
@@ -234,18 +235,18 @@ def newest(checkpoints: list[CheckpointRow]) -> CheckpointRow | None:
 def latest(behavior: StoredBehavior) -> tuple[CheckpointRow | None, str | None]:
     """Return `RUN@latest`: the newest checkpoint that still has its weights."""
 
-    def last_of(checkpoints: list[CheckpointRow]) -> CheckpointRow | None:
+    def newest_after_rollback(checkpoints: list[CheckpointRow]) -> CheckpointRow | None:
         return newest(_saved_after_rollback(behavior, checkpoints) or checkpoints)
 
     present = [c for c in behavior.checkpoints if c.is_available]
     loadable = [c for c in present if has_weights(behavior, c)]
-    last, kept = last_of(behavior.checkpoints), last_of(loadable)
+    last, kept = newest_after_rollback(behavior.checkpoints), newest_after_rollback(loadable)
     if last is None or last is kept or (last.on_disk and not kept):
         return last, None
     name = f"The latest checkpoint of {behavior.ref} ({last.progress_text})"
     if last.on_disk:
         return kept, f"{name} lacks its weights; this is the latest that has them."
-    kept = kept or last_of(present)
+    kept = kept or newest_after_rollback(present)
     gone = f"{name} is not on disk"
     return (kept, f"{gone}; this is the latest that is.") if kept else (last, f"{gone}.")
 

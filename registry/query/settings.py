@@ -42,7 +42,8 @@ def of_launch(behavior: StoredBehavior, launch: LaunchRow) -> dict[str, LaunchPa
 
 
 def is_complete(behavior: StoredBehavior) -> bool:
-    """Return whether all settings are on record. A killed run may have only its behavior's."""
+    """Return whether all of a run's settings are on record. A killed ML-Agents run may lack those
+    of the whole run."""
     return not behavior.name or any(not row.behavior for row in behavior.settings.values())
 
 

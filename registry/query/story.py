@@ -58,7 +58,8 @@ _Fork = tuple[StoredBehavior, int | None, int | None]
 
 
 def tell_story(target: Target) -> Story:
-    """Return the stages that led to the checkpoint that a target means."""
+    """Return a model's history: each ancestor as a stage, with its data, its results and any skill
+    that it lost."""
     saved, _ = checkpoints.selected_checkpoint(target)
     if saved is None:
         raise NotFoundError(f"{target.ref} has no checkpoint, so it is no model.")
@@ -86,7 +87,7 @@ def tell_story(target: Target) -> Story:
             for name, found in measured.get(parent, {}).items():
                 earlier.setdefault(name, []).extend(found)
         measured[fork] = earlier | {result.benchmark: [result] for result in results}
-        losses = (_loss(result, earlier.get(result.benchmark, [])) for result in results)
+        losses = (_lost_skill(result, earlier.get(result.benchmark, [])) for result in results)
         stages.append(
             Stage(
                 ref=_name(behavior, checkpoint, step),
@@ -107,7 +108,8 @@ def tell_story(target: Target) -> Story:
 def _parents_first(
     fork: _Fork, parents: dict[_Fork, list[_Fork]], seen: set[_Fork]
 ) -> Iterator[_Fork]:
-    """Yield a stage after all its ancestors, one line at a time and the main line first."""
+    """Yield a checkpoint after all its ancestors, depth first and beginning with the main
+    parent."""
     seen.add(fork)
     for parent in parents[fork]:
         if parent not in seen:
@@ -116,11 +118,13 @@ def _parents_first(
 
 
 def _fork(facts: Facts, edge: Edge) -> _Fork:
+    """Return the parent at an edge's end: its behavior, checkpoint id and step."""
     parent = facts.behavior(edge.parent_run_id or 0, edge.parent_behavior or "")
     return parent, edge.parent_checkpoint_id, edge.parent_step
 
 
 def _name(behavior: StoredBehavior, checkpoint: CheckpointRow | None, step: int | None) -> str:
+    """Return the REF of a checkpoint, or else of a run at a step."""
     if checkpoint is not None:
         return behavior.facts.checkpoint_ref(checkpoint)
     return behavior.ref if step is None else f"{behavior.ref}@{step}"
@@ -137,8 +141,9 @@ def _results_at(
     return [latest[name] for name in sorted(latest)]
 
 
-def _loss(result: Evaluation, earlier: list[Evaluation]) -> Loss | None:
-    """Compare a result with the worst of those that the model inherits from."""
+def _lost_skill(result: Evaluation, earlier: list[Evaluation]) -> Loss | None:
+    """Return the drop on a benchmark if a result is clearly worse than all its ancestors' results,
+    else None."""
     if not earlier or result.direction is None or result.value is None:
         return None
     sign = -1 if result.direction == "min" else 1

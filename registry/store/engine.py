@@ -30,7 +30,8 @@ def make_engine(address: Address, *, migrating: bool = False) -> sa.Engine:
     engine = sa.create_engine(address.url, creator=connect, max_overflow=-1)
 
     @sa.event.listens_for(engine, "checkin")
-    def end_visit(connection: Any, record: Any) -> None:
+    def close_if_read_only(connection: Any, record: Any) -> None:
+        """Close a read-only user's connection after each use, instead of keeping it in the pool."""
         if sqlite.is_guest_connection(connection):
             record.close()
 

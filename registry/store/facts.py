@@ -90,7 +90,8 @@ class Facts:
         return f"{behavior.ref}@{saved.step}"
 
     def results(self, benchmark: str, run_id: int) -> dict[int, float]:
-        """Return the results on a benchmark by checkpoint id, for this run and its batch."""
+        """Return the results on a benchmark by checkpoint id, for this run and those loaded
+        together with it."""
         if (benchmark, run_id) not in self._results:
             run_ids = self._batch if run_id in self._batch else {run_id}
             ids = (row.checkpoint_id for each in run_ids for row in self.of(CheckpointRow, each))
@@ -112,7 +113,8 @@ class Facts:
         return weights.sketch if weights else None
 
     def key_matrices(self, checkpoint: CheckpointRow) -> dict[str, tables.KeyMatrixRow]:
-        """Return the matrices by which a child that froze them can be recognised, by digest."""
+        """Return the hashed matrices of a checkpoint, by digest. A child that kept one frozen has
+        the same hash."""
         if checkpoint.weights is not None and checkpoint.weights not in self._key_matrices:
             digests = self.weights_in_batch(checkpoint)
             self._key_matrices |= {digest: {} for digest in digests}
@@ -121,7 +123,8 @@ class Facts:
         return self._key_matrices.get(checkpoint.weights, {})
 
     def weights_in_batch(self, saved: CheckpointRow | tables.FileRow) -> set[str | None]:
-        """Return the weight digests of all such rows in the batch, to load them in one query."""
+        """Return the weight digests of all checkpoints, or all files, of the runs loaded with this
+        one, to fetch them in one query."""
         run_ids = self._batch if saved.run_id in self._batch else {saved.run_id}
         found = (row for run_id in run_ids for row in self.of(type(saved), run_id))
         return {digest for row in found if (digest := vars(row)["weights"])}
@@ -193,7 +196,7 @@ class StoredBehavior:
     name: str
 
     def own(self, kind: type[AnyRow]) -> list[AnyRow]:
-        """Return this behavior's rows in one table."""
+        """Return this behavior's rows in the table `kind`, such as its launches or edges."""
         found: list[Any] = self.facts.of(kind, self.run_id)
         return [row for row in found if row.behavior == self.name]
 
@@ -209,17 +212,18 @@ class StoredBehavior:
 
     @property
     def is_partly_timed(self) -> bool:
-        """Return whether some of its training left no timestamps."""
+        """Return whether some of the run's training left no timestamps."""
         return any(row.is_partly_timed for row in self.own(tables.DescentRow))
 
     @property
     def traits(self) -> Traits:
-        """Return what its ingestor declares about settings and metrics."""
+        """Return what the run's ingestor declares about its settings and metrics, such as which is
+        the seed."""
         return self.facts.traits[self.run.reader]
 
     @cached_property
     def summary(self) -> tables.BehaviorRow:
-        """Return its row in the table of behaviors, or an empty one if it has none."""
+        """Return the behavior's row with its steps and scores, or an empty one if it has none."""
         found = self.own(tables.BehaviorRow)
         return found[0] if found else tables.BehaviorRow(run_id=self.run_id, behavior=self.name)
 
@@ -229,12 +233,13 @@ class StoredBehavior:
 
     @cached_property
     def checkpoints(self) -> list[CheckpointRow]:
-        """Return its checkpoints by step (unknown first), but not those an overwritten run left."""
+        """Return the checkpoints by step, unknown first, without leftovers of an overwritten
+        training."""
         return sorted((c for c in self.own(CheckpointRow) if not c.is_stray), key=by_step)
 
     @cached_property
     def at_step(self) -> dict[int | None, list[CheckpointRow]]:
-        """Return its checkpoints, grouped by step."""
+        """Return the behavior's checkpoints, grouped by step."""
         return {step: list(saved) for step, saved in groupby(self.checkpoints, lambda c: c.step)}
 
     @property
@@ -244,36 +249,40 @@ class StoredBehavior:
 
     @property
     def main_edge(self) -> tables.EdgeRow | None:
-        """Return the edge to its main parent, which totals and stitched curves follow."""
+        """Return the edge to the main parent, which step totals and curves across parents
+        follow."""
         return next((edge for edge in self.own(tables.EdgeRow) if edge.is_main), None)
 
     @property
     def is_model(self) -> bool:
-        """Return whether no training wrote it, as with a merge or a quantised copy."""
+        """Return whether this is a model that no training wrote, such as a merge or a quantised
+        copy."""
         return self.run.kind == "model"
 
     @property
     def is_bare(self) -> bool:
-        """Return whether it has only model files and no sign of training, like a deployment."""
+        """Return whether the run has only model files and no sign of training, like a
+        deployment."""
         is_dated = any(checkpoint.created_at for checkpoint in self.checkpoints)
         return self.is_model or not (self.launches or self.settings or is_dated)
 
     @cached_property
     def series(self) -> list[tables.SeriesRow]:
-        """Return its logged series, in the order of launches."""
+        """Return the behavior's logged series, in the order of launches."""
         order = {launch.launch_id: launch.launch for launch in self.launches}
         found = [s for s in self.facts.of(tables.SeriesRow, self.run_id) if s.launch_id in order]
         return sorted(found, key=lambda series: order[series.launch_id])
 
     @cached_property
     def settings(self) -> dict[str, tables.ParamRow]:
-        """Return its own settings and those of the whole run, by key."""
+        """Return the behavior's own settings and those of the whole run, by key."""
         found = self.facts.of(tables.ParamRow, self.run_id)
         return {p.key: p for name in ("", self.name) for p in found if p.behavior == name}
 
     @cached_property
     def moving_target(self) -> str | None:
-        """Explain why its score can fall while the model improves, if its log shows a reason."""
+        """Say why the score can fall while the model improves, as with a curriculum or self-play,
+        or return None."""
         causes = {
             "its curriculum changed the task": self.traits.is_lesson,
             "self-play changed its opponent": self.traits.is_rating,
@@ -287,22 +296,23 @@ class StoredBehavior:
 
     @property
     def is_best_untrained(self) -> bool:
-        """Return whether its best checkpoint is the random initialisation, at step 0."""
+        """Return whether the best checkpoint is the random initialisation, at step 0."""
         return self.best is not None and self.best.step == 0 and self.main_edge is None
 
     @property
     def is_copy(self) -> bool:
-        """Return whether it is a copy of its main parent."""
+        """Return whether the run is a copy of its main parent."""
         return self.main_edge is not None and self.main_edge.kind == "copied"
 
     @property
     def task(self) -> str | None:
-        """Return the environment or dataset that it trained on."""
+        """Return the environment or dataset that the run trained on."""
         return self.summary.task
 
     @cached_property
     def output_folder(self) -> list[str]:
-        """Return the case-folded parts of the output path in its settings, if they give one."""
+        """Return the case-folded parts of the output path in the run's settings, if they give
+        one."""
         names = output_folder(self.run.location, self.settings.values(), self.traits)
         return list(map(locations.folded, names))
 
@@ -312,13 +322,14 @@ class StoredBehavior:
 
     @cached_property
     def began_at(self) -> float | None:
-        """Return the earliest time at which it is known to have existed."""
+        """Return the earliest time at which the run is known to have existed."""
         times = [launch.started_at for launch in self.launches]
         return min(filter(None, times + [c.created_at for c in self.checkpoints]), default=None)
 
     @cached_property
     def inherited(self) -> dict[str, int]:
-        """Return the counters that its checkpoints carried over from a parent, by name."""
+        """Return the counters, such as Adam's step, that the checkpoints carried over from a
+        parent, by name."""
         counters: dict[str, int] = json.loads(self.summary.inherited)
         return counters
 

@@ -83,7 +83,7 @@ def connect(address: Address) -> Any:
 
 
 def begin(driver: Any, schema: str | None, kind: Kind) -> None:
-    """Apply our settings at the start of a transaction.
+    """Set a PostgreSQL transaction's isolation level, search path and timeouts, at its start.
 
     With no `schema`, the login's path is used.
     """

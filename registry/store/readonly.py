@@ -246,21 +246,21 @@ def _fetch(
         sql = sql[: max(ends, default=None)]
     deadline = time.monotonic() + (seconds or 0)
 
-    def limit_time() -> None:
+    def set_statement_timeout() -> None:
         if seconds is not None:
             left = min(max(deadline - time.monotonic(), 0.001), 2e6)
             connection.execute(f"SET LOCAL statement_timeout = {round(left * 1000)}")
 
     # A named cursor takes one whole query and nothing else, and runs none of it yet.
     with RawServerCursor(connection, "answer") as cursor:
-        limit_time()
+        set_statement_timeout()
         cursor.execute(sql, bound)
         names = [column.name for column in cursor.description or ()]
         if seconds is not None:
-            limit_time()
+            set_statement_timeout()
             cursor.execute(_with_size_limit(sql, len(names)), bound)
         # After its first fetch, the query could have lifted the time limit, so there is only one.
-        limit_time()
+        set_statement_timeout()
         return names, cursor.fetchall() if limit is None else cursor.fetchmany(limit + 1)
 
 

@@ -62,7 +62,8 @@ class Vault:
         return {}
 
     def read_owner(self) -> bytes | None:
-        """Return the note that says which registry it belongs to, or None if there is none."""
+        """Return the content of the file that says which registry owns the vault, or None if there
+        is none."""
         place = f"{self._root}/{_OWNER}"
         with self._failing("read"), suppress(FileNotFoundError, NotADirectoryError):
             return b"".join(transfer.pieces_of(place))
@@ -83,7 +84,7 @@ class Vault:
         return None
 
     def holds(self, sha256: str, size: int) -> bool:
-        """Return whether it has an intact copy of a file. That takes hashing it."""
+        """Return whether the vault has an intact copy of a file, by hashing that copy."""
         with self._failing("read"):
             pieces = transfer.pieces_of(self.place(sha256))
             return self.size_of(sha256) == size and transfer.is_intact(pieces, sha256, size)
@@ -125,7 +126,7 @@ def _write(target: Path, drafts: Path, pieces: Pieces) -> None:
     """Write a file into a local vault, whole or not at all."""
     drafts.mkdir(parents=True, exist_ok=True)
     draft = drafts / f"{target.name}.{uuid.uuid4().hex}"
-    _sweep(drafts, lambda path: path.stat().st_mtime < time.time() - _ABANDONED)
+    _delete_drafts(drafts, lambda path: path.stat().st_mtime < time.time() - _ABANDONED)
     try:
         with draft.open("xb") as file:
             transfer.write_durably(file, pieces)
@@ -136,10 +137,10 @@ def _write(target: Path, drafts: Path, pieces: Pieces) -> None:
             target.stat()
     finally:
         draft.unlink(missing_ok=True)
-    _sweep(drafts, lambda path: path.name.startswith(target.name))
+    _delete_drafts(drafts, lambda path: path.name.startswith(target.name))
 
 
-def _sweep(drafts: Path, is_useless: Callable[[Path], bool]) -> None:
+def _delete_drafts(drafts: Path, is_useless: Callable[[Path], bool]) -> None:
     """Delete the temporary files in `drafts` that `is_useless` accepts."""
     for path in drafts.iterdir():
         with suppress(OSError):

@@ -105,7 +105,7 @@ def _gather_all(
     could no longer be had.
     """
 
-    def report(before: int, count: int, _: int) -> None:
+    def report_progress(before: int, count: int, _: int) -> None:
         if progress is not None:
             progress(before + count, total)
 
@@ -116,7 +116,9 @@ def _gather_all(
     done, total = 0, sum(file.size for file in distinct.values())
     for sha256, file in distinct.items():
         try:
-            _gather(file, package.ref, sources(file), drafts / sha256, partial(report, done))
+            _gather(
+                file, package.ref, sources(file), drafts / sha256, partial(report_progress, done)
+            )
         except VaultError as error:
             if file.is_kept or not file.is_copy:
                 if isinstance(error, Mismatch):
@@ -220,6 +222,8 @@ class Destination:
         wanted = {file.name: file for file in files}
 
         def is_foreign(name: str) -> bool:
+            """Return whether a fetch would destroy a model file that it did not write, or that has
+            changed since."""
             if name not in wanted:
                 return name not in self._written or self._written[name] != self._sha256(name)
             if self.has(wanted[name]) or (name in self._written and not self._is_new_model(name)):

@@ -78,7 +78,7 @@ def locate(target: Target, version: Version = "kept") -> Located:
     if target.alias is not None and target.alias.package is not None:
         listing = _as_promoted(behavior, checkpoint, target.alias.package)
     else:
-        listing = _list(behavior, checkpoint, version, _MOST_BASES)
+        listing = _list_files(behavior, checkpoint, version, _MOST_BASES)
     if not listing.files:
         raise VaultError(f"No whole file of {ref} is left, on disk or in the vault.")
     files = [listing.files[name] for name in sorted(listing.files)]
@@ -167,7 +167,7 @@ def _as_promoted(behavior: StoredBehavior, checkpoint: CheckpointRow, package: s
     return listing
 
 
-def _list(
+def _list_files(
     behavior: StoredBehavior, checkpoint: CheckpointRow, version: Version, bases_left: int
 ) -> _Listing:
     """List a checkpoint's files and its base model's, as in the vault or as last ingested."""
@@ -217,7 +217,8 @@ def _recorded(
 
 
 def _own_files(stored: Sequence[FileRow], whole: Sequence[FileRow]) -> _Listing:
-    """List the files that are `whole`. A spare copy stands in for an original that is not."""
+    """List a checkpoint's undamaged files, and what it lacks. A copy stands in for a missing
+    original."""
     listing, names = _Listing(), support.fetch_names(stored)
     absent = [file for file in stored if file not in whole and file.is_lacking]
     wanted = {file.weights or file.sha256 for file in absent}
@@ -267,7 +268,9 @@ def _add_base(
         link = command("link", adapter.ref, "BASE", "--kind", "adapter")
         listing.lacking[_BASE] = f"its base model, {needed.reference} (ingest that, or run {link})"
         return
-    theirs = _list(adapter.facts.behavior(base.run_id, base.behavior), base, "kept", bases_left)
+    theirs = _list_files(
+        adapter.facts.behavior(base.run_id, base.behavior), base, "kept", bases_left
+    )
     if not (theirs.files and theirs.is_loadable):
         listing.lacking[_BASE] = f"its base model, {needed.reference}"
         listing.is_loadable = False

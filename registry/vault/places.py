@@ -48,7 +48,8 @@ class Places:
     read_now: list[SmallFileRow] = field(default_factory=list)
 
     def describe(self, file: PackedFile) -> PackedFile:
-        """Fill in where a file can be read. One with secrets is swapped for its masked copy."""
+        """Return a file's entry with the locations where it can be read. One with secrets is
+        swapped for its masked copy."""
         is_kept = file.sha256 in self.vaults
         if small := self.small_files.get(file.sha256):
             file = replace(file, sha256=small.masked_sha256, size=len(small.content))
@@ -111,7 +112,8 @@ def _maskable(connection: sa.Connection, files: Sequence[PackedFile]) -> set[str
 
 
 def remembered(connection: sa.Connection, hashes: Collection[str | None]) -> dict[str | None, str]:
-    """Map each of these hashes whose file the database stores to that of its masked copy."""
+    """Map the hash of each small file that the database stores to the hash of its copy with secrets
+    masked."""
     query = sa.select(SmallFileRow.sha256, SmallFileRow.masked_sha256)
     query = query.where(rows.among(SmallFileRow.sha256, set(filter(None, hashes))))
     return dict(connection.execute(query).all())

@@ -41,7 +41,7 @@ class CopySource(NamedTuple):
 
 
 def guarded(source: CopySource, start: int) -> Iterator[bytes]:
-    """Yield a source's bytes. Its failures become `Unreadable`."""
+    """Yield a source's bytes from `start` on, and raise `Unreadable` if reading fails."""
     try:
         yield from source.read(start)
     except AccessError:

@@ -32,7 +32,7 @@ def files_needed(target: Target) -> list[File]:
 
 
 def _weights_of(facts: Facts, base: CheckpointRow) -> list[File]:
-    """Return a checkpoint's weight files. Of equal ones, any that is there will do."""
+    """Return a checkpoint's weight files, one for each hash, preferring those on disk."""
     behavior = facts.behavior(base.run_id, base.behavior)
     pairs = zip(behavior.files(base), checkpoints.files_of(behavior, base), strict=True)
     weights = [

@@ -57,7 +57,8 @@ def _semaphore(queue: Queue) -> anyio.Semaphore:
 
 @asynccontextmanager
 async def slot_in(queue: Queue) -> AsyncIterator[None]:
-    """Wait for a free slot in a queue, and hold it. Only SQL gives up waiting."""
+    """Wait for a free slot in a request queue, and hold it during the block. Only SQL queries time
+    out."""
     semaphore = _semaphore(queue)
     try:
         with anyio.fail_after(_SQL_WAIT_SECONDS if queue == "sql" else None):

@@ -55,13 +55,13 @@ async def change_feed(
     """Return the changes after a sequence number. With `wait`, wait for the first of them."""
     state = request.app.state
 
-    async def read() -> ChangeFeed:
+    async def read_changes() -> ChangeFeed:
         async with slot_in("read"):
             found = await run_in_threadpool(state.registry.changes, after, limit=limit)
             latest = await run_in_threadpool(state.registry.last_change)
         return ChangeFeed(found, found[-1].sequence if found else after, latest, found.warnings)
 
-    feed = await read()
+    feed = await read_changes()
     if feed.items or feed.warnings or not wait:
         return feed
     deadline = anyio.current_time() + wait
@@ -69,4 +69,4 @@ async def change_feed(
         await anyio.sleep(min(left, POLL_SECONDS))
         if await request.is_disconnected() or await state.latest.get(state.registry) > after:
             break
-    return await read()
+    return await read_changes()

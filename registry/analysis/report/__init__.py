@@ -138,7 +138,7 @@ def concerns(behaviors: Sequence[StoredBehavior], picked: Collection[int]) -> li
     Errors come first, then rules that touch a `picked` run, then those that touch the most runs.
     """
 
-    def urgency(finding: Finding) -> tuple[bool, bool]:
+    def urgency_order(finding: Finding) -> tuple[bool, bool]:
         return finding.severity != "error", finding.run_id not in picked
 
     by_rule = defaultdict(list)
@@ -149,7 +149,7 @@ def concerns(behaviors: Sequence[StoredBehavior], picked: Collection[int]) -> li
                 by_rule[row.rule].append(to_result(Finding, row, run=run.name, ref=run.ref))
     found = []
     for rule, findings in by_rule.items():
-        findings.sort(key=lambda finding: (urgency(finding), finding.ref))
+        findings.sort(key=lambda finding: (urgency_order(finding), finding.ref))
         found.append(
             Concern(
                 rule=rule,
@@ -158,7 +158,7 @@ def concerns(behaviors: Sequence[StoredBehavior], picked: Collection[int]) -> li
                 findings=tuple(findings[:_MOST_FINDINGS]),
             )
         )
-    return sorted(found, key=lambda each: (urgency(each.findings[0]), -each.runs, each.rule))
+    return sorted(found, key=lambda each: (urgency_order(each.findings[0]), -each.runs, each.rule))
 
 
 def spending(connection: sa.Connection, behaviors: Sequence[StoredBehavior]) -> Spending:

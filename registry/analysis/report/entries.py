@@ -63,7 +63,8 @@ class RankedRun:
         return self.behavior.curve(self.curve) if self.curve and self.is_steady else []
 
     def level_of(self, metric: str) -> Level | None:
-        """Return the steady level of another of the run's curves, where this entry lies."""
+        """Return the smoothed value of another of the run's metrics, at the ranked checkpoint's
+        step."""
         step = step_on_curve(self.checkpoint) if self.checkpoint else self.step
         points = self.behavior.curve(metric)
         return SteadyCurve(points).at(step) if points[2:] and step is not None else None
@@ -87,7 +88,7 @@ class RankedRun:
 def entries_by_ranking(
     connection: sa.Connection, behaviors: Sequence[StoredBehavior]
 ) -> dict[RankingKey, list[RankedRun]]:
-    """Enter each run's best model in the ranking of its score, and of each benchmark.
+    """Collect each run's best model into one list per ranking: by its score, and by each benchmark.
 
     A model that was not trained has only benchmarks.
     """
@@ -106,7 +107,8 @@ def entries_by_ranking(
 
 
 def _entry_by_task_metric(scale: Scale, entry: RankedRun) -> tuple[Scale, RankedRun] | None:
-    """Return a second entry, by a metric of the task, for a model that was chosen by a loss."""
+    """Return a second ranking entry, by a metric such as accuracy, for a model that was chosen by
+    its loss."""
     behavior = entry.behavior
     if not is_loss(scale.metric or "") or behavior.run.rankings not in (None, "[]"):
         return None

@@ -27,14 +27,16 @@ class _FamilyNode:
 
     @property
     def end(self) -> int:
-        """Return where its training ends, in steps since the root began."""
+        """Return the step at which the run's training ends, counted from the start of its family's
+        root."""
         return max(self.start, self.zero + (self.behavior.summary.steps or 0))
 
 
 def families(
     behaviors: Sequence[StoredBehavior], picked: Collection[int]
 ) -> tuple[list[Family], int]:
-    """Return the top families, and the number of all. Those with a `picked` run come first."""
+    """Return the family trees to show, and the number of all. Those with a recommended (`picked`)
+    run come first."""
     found = [list(_walk_family(root)) for root in _roots(behaviors)]
     found.sort(key=lambda nodes: (all(n.behavior.run_id not in picked for n in nodes), -len(nodes)))
     # Behaviors that trained side by side have the same family.

@@ -188,24 +188,25 @@ def _passed_over_remarks(
 ) -> Iterator[str]:
     """Yield a sentence on each kind of run that was left out of the top models."""
 
-    def named(entries: Sequence[RankedRun]) -> str:
+    def list_with_scores(entries: Sequence[RankedRun]) -> str:
         return list_some([f"{e.ref} ({e.figure})" for e in entries], 2)
 
     if first.checkpoint is None:
         yield "None of these has a scored model to load."
     elif better := judged[: judged.index(first)]:
-        yield f"As good or better, but with no scored model to load: {named(better)}."
+        yield f"As good or better, but with no scored model to load: {list_with_scores(better)}."
     if other_kind:
         if first.is_steady:
-            yield f"Not ranked, because the curve is too short: {named(other_kind)}."
+            yield f"Not ranked, because the curve is too short: {list_with_scores(other_kind)}."
         else:
-            yield f"Not ranked with these single scores: {named(other_kind)}."
+            yield f"Not ranked with these single scores: {list_with_scores(other_kind)}."
     for why, entries in unfit.items():
         yield f"{why}: {list_some([e.behavior.ref for e in entries], 2)}."
 
 
 def _comparability_remarks(key: RankingKey, shown: Sequence[RankedRun]) -> Iterator[str]:
-    """Yield a sentence on a score that is a moving target, and on a loss that disagrees."""
+    """Yield a caveat if a curriculum or self-play shifts the score, and if the held-out loss ranks
+    the top two the other way."""
     moving = (e.behavior for e in shown if not key.is_benchmark and e.behavior.moving_target)
     if behavior := next(moving, None):
         yield f"{behavior.ref}: {behavior.moving_target}."
@@ -258,7 +259,8 @@ def _candidate_notes(entry: RankedRun, standing: str) -> str:
 
 
 def _standings(shown: Sequence[RankedRun]) -> list[str]:
-    """Say of each entry how it stands to the first. That one leads if all are clearly behind."""
+    """Return a label for each ranked run, such as "leads" or "clearly behind", by its gap to the
+    first."""
     first, *others = shown
     gaps = [_gap_to_first(entry, first) for entry in others]
     if not gaps:

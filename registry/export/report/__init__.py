@@ -31,11 +31,11 @@ def writer(target: str) -> Callable[[Report], None]:
     if template is None or locations.is_url(target):
         raise InvalidInputError(f"A report is a local file x.html or x.md, not {masked(target)}.")
 
-    def write(report: Report) -> None:
+    def write_report(report: Report) -> None:
         data = render(report, template).encode("utf-8", "backslashreplace")
         write_own_file(target, data, "report", lambda old: old.startswith(_MARK.encode()))
 
-    return write
+    return write_report
 
 
 def render(report: Report, template: str) -> str:

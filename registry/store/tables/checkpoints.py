@@ -161,12 +161,13 @@ class CheckpointRow(TableRow):
 
     @property
     def is_available(self) -> bool:
-        """Return whether its files can be had, from disk or from the vault."""
+        """Return whether the checkpoint's files are on disk or in the vault."""
         return self.on_disk or self.is_kept
 
     @property
     def weights_digest(self) -> str | None:
-        """Return the digest of its weights, or None if its format is only hashed as bytes."""
+        """Return the digest of the checkpoint's tensors, or None if its format is only hashed as
+        bytes."""
         return self.content if self.weights else None
 
 
@@ -200,12 +201,12 @@ class FileRow(TableRow):
 
     @property
     def is_lacking(self) -> bool:
-        """Return whether it is damaged, or is absent though the model needs it."""
+        """Return whether the file is damaged, or is absent though the model needs it."""
         return self.damaged or not (self.on_disk or self.is_copy or self.role == "resume")
 
     @property
     def was_whole(self) -> bool:
-        """Return whether an ingest has ever read it, or a Git LFS pointer to it."""
+        """Return whether an ingest has ever read the file undamaged, or a Git LFS pointer to it."""
         return not self.damaged and self.size is not None if self.sha256 is None else True
 
 

@@ -105,7 +105,7 @@ def table(
 ) -> Callable[[type[AnyRow]], type[AnyRow]]:
     """Make the decorated class a dataclass, and give it a SQLAlchemy table of this name."""
 
-    def declare(kind: type[AnyRow]) -> type[AnyRow]:
+    def declare_table(kind: type[AnyRow]) -> type[AnyRow]:
         fields = dataclasses.fields(dataclasses.dataclass(kw_only=True, eq=False, repr=False)(kind))  # type: ignore[arg-type]
         kind._compared = attrgetter(*(field.name for field in fields if field.compare))
         columns = map(_sql_column, fields)
@@ -115,10 +115,11 @@ def table(
         kind.key_of = attrgetter(*kind.table.primary_key.columns.keys())
         return kind
 
-    return declare
+    return declare_table
 
 
 def _sql_column(field: dataclasses.Field[Any]) -> sa.Column[Any]:
+    """Build the SQLAlchemy column for a field of a table's dataclass."""
     (annotated,) = typing.get_args(field.type)
     kind, *optional = typing.get_args(annotated) or (annotated,)
     target = field.metadata.get("references")

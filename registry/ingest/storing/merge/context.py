@@ -20,7 +20,8 @@ from registry.store.tables import FileRow, SourcesRow
 class Remembered(Protocol):
     @property
     def remembered(self) -> bool:
-        """Whether the row was kept from an earlier ingest, after the files stopped giving it."""
+        """Return whether the row was kept from an earlier ingest, after the files stopped giving
+        it."""
 
 
 def sources_of(stored: RunRows) -> list[Source]:
