@@ -19,6 +19,7 @@ from registry.analysis.configurations import (
     varying_settings,
 )
 from registry.analysis.estimates import Estimate, Regression
+from registry.base.wording import number
 from registry.results import LeftOut
 
 _FEWEST_CONFIGURATIONS = 8
@@ -127,8 +128,4 @@ def _range_text(key: str, configs: Sequence[Configuration]) -> str | None:
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(numbers) < 2:
         return configs[0].texts([key])[0]
-    low, high = (
-        f"{n:.0f}" if n % 1 == 0 and abs(n) < 1e9 else f"{n:.3g}"
-        for n in (min(numbers), max(numbers))
-    )
-    return f"{low} to {high}"
+    return f"{number(min(numbers), 3)} to {number(max(numbers), 3)}"

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from registry.analysis.measures import doubt_about
 from registry.analysis.trainings import Training, by_scale, load_training
-from registry.base.comparable import Scale, reason_for_doubt
-from registry.curves.metrics import is_loss
+from registry.base.comparable import Scale
 from registry.store.facts import StoredBehavior, comparable
 
 #: Those that vary among the most runs are kept.
@@ -71,7 +71,7 @@ def _build_sweep(scale: Scale, members: list[Training]) -> Sweep:
     ]
     about = ", ".join(filter(None, (scale.project, scale.behavior, scale.task, scale.objective)))
     stored = [each.stored for each, _ in scored]
-    caveat = reason_for_doubt(scale, stored, is_loss=is_loss(scale.metric or ""))
+    caveat = doubt_about(scale, stored)
     metric, more = scale.metric or "", len(varying) - len(shown)
     return Sweep(about, metric, scale.direction, shown, more, trials, caveat)
 

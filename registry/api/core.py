@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from registry.api.operations import register_operations
+from registry.base.locations import is_server
 from registry.curation.aliases import pin_files
 from registry.derive.stages import derive
 from registry.errors import AccessError, VaultError
@@ -36,7 +37,7 @@ class RegistryBase:
         given = os.fspath(default_database() if database is None else database)
         self._server: ServerClient | None = None
         self._given_vault = None if vault is None else os.fspath(vault)
-        if given.lower().startswith(("http://", "https://")):
+        if is_server(given):
             from registry.remote import client
 
             self._server = client.ServerClient(given, token)

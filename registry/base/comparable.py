@@ -12,7 +12,8 @@ too little is on record to name a leader.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from itertools import groupby
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from registry.base import locations
 from registry.base.traits import matches
@@ -28,6 +29,7 @@ _LOSS_TERMS = (
     *("tokenizer_name", "validation_file", "val_file", "eval_file", "val_data", "eval_dataset"),
 )
 _OFF = ("", "false", "none", "null", "[]", "{}")
+_Row = TypeVar("_Row")
 
 
 class Scale(NamedTuple):
@@ -64,6 +66,11 @@ class Scale(NamedTuple):
     def of_result(cls, result: Any) -> "Scale":
         """Return the metric, task and so on that the runs of a `Group` or `Effect` share."""
         return cls(*(getattr(result, name) for name in cls._fields))
+
+
+def split_by_scale(rows: Iterable[_Row]) -> list[list[_Row]]:
+    """Split the rows of `compare` or `effects` into a list for each set of comparable runs."""
+    return [list(found) for _, found in groupby(rows, Scale.of_result)]
 
 
 def objective_of(settings: Iterable[Any]) -> str | None:

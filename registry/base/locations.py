@@ -19,6 +19,11 @@ def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
+def is_server(database: str) -> bool:
+    """Return whether a value of `--db` is a registry server's URL."""
+    return database.lower().startswith(("http://", "https://"))
+
+
 def resolved(path: str) -> str:
     """Make a local path absolute, with links resolved and forward slashes."""
     return os.path.realpath(os.path.expanduser(path)).replace(os.sep, "/")

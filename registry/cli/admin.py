@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from registry.base.locations import is_server
 from registry.base.wording import counted
 from registry.cli.common import format_option, open_registry
 from registry.cli.ingest import ingest_first
@@ -58,7 +59,7 @@ def serve(paths: tuple[str, ...], **options: Any) -> None:
 
     registry = open_registry()
     if paths:
-        if registry.database.lower().startswith(("http://", "https://")):
+        if is_server(registry.database):
             raise click.UsageError("--db names a server. To send it runs, use `registry ingest`.")
         ingest_first(registry, paths)
     serve(registry, announce=remark, **options)

@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-from registry.base.comparable import Scale
+from registry.base.comparable import split_by_scale
 from registry.base.group_labels import varying_names
 from registry.base.wording import counted, printable, short_keys, short_value, value_and_interval
 from registry.cli.documents import describe_statistics, metric_columns
@@ -50,7 +49,7 @@ class _AnnotatedRow(NamedTuple):
 
 def show_groups(groups: Sequence[Group], *, show_all: bool) -> None:
     """Print one ranking for each set of comparable runs, and how the intervals were found."""
-    scales = [found for found in _by_scale(groups) if any(group.count for group in found)]
+    scales = [found for found in split_by_scale(groups) if any(group.count for group in found)]
     shown = [found[0] for found in scales]
     for found in scales:
         refs = [each.ref for group in found for each in group.measured]
@@ -162,7 +161,7 @@ def _advise_later_step(ranking: Sequence[Group]) -> None:
 
 def show_effects(effects: Sequence[Effect], *, show_all: bool) -> None:
     """Print one table of effects for each set of comparable runs."""
-    scales = list(_by_scale(effects))
+    scales = split_by_scale(effects)
     hidden = 0
     for found in scales:
         _show_heading(found[0], [each[0] for each in scales], "change in steady score")
@@ -242,11 +241,6 @@ def show_left_out(left_out: Iterable[LeftOut], *, show_all: bool) -> None:
             if not show_all and len(found) > 2:
                 lines = _indented_list([ref for ref, _ in found], show_all)
             _say_wrapped(f"Left out: {counted(len(found), 'run')} {why}.", *lines, to=remark)
-
-
-def _by_scale(rows: Sequence[_Row]) -> Iterator[list[_Row]]:
-    """Split the rows into one list for each set of comparable runs."""
-    return (list(found) for _, found in groupby(rows, Scale.of_result))
 
 
 def _show_heading(row: _Row, rows: Sequence[_Row], what: str) -> None:

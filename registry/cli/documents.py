@@ -4,9 +4,8 @@ import math
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 
-from registry.base.comparable import Scale
+from registry.base.comparable import split_by_scale
 from registry.base.group_labels import group_columns, scale_label
 from registry.base.wording import markdown_text, printable
 from registry.cli.layout import TextColumn, width_of
@@ -36,8 +35,7 @@ def as_document(columns: Sequence[TextColumn], form: str, caption: str = "") -> 
 
 def groups_as_document(groups: Sequence[Group], form: str) -> str:
     """Return a table for each ranking of `compare`, with a caption that says what it shows."""
-    measured = (group for group in groups if group.summaries)
-    rankings = [list(found) for _, found in groupby(measured, Scale.of_result)]
+    rankings = split_by_scale(group for group in groups if group.summaries)
     tables = []
     for ranking in rankings:
         columns = [TextColumn(name, cells, False) for name, cells in group_columns(ranking).items()]

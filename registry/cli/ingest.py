@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from registry.base.locations import is_server
 from registry.base.wording import counted
 from registry.cli.common import format_option, open_registry, progress_bar
 from registry.cli.output import remark, say, show_cells, show_rows, warn
@@ -204,7 +205,7 @@ def _suggest_next_commands(registry: "Registry", report: "IngestReport") -> None
     say("  registry report   what happened, and which models to consider")
     say("  registry runs     what is there")
     say("  registry check    what deserves a look")
-    if not registry.database.lower().startswith("http"):
+    if not is_server(registry.database):
         say("  registry serve    curves and lineage in a browser")
     if report.problems:
         say('  registry sql "SELECT * FROM ingest_problems"')

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from registry.base.wording import counted, mermaid_label, printable
+from registry.base.wording import counted, format_value, mermaid_label, printable
 from registry.cli.common import FORMATS, format_choice, format_option, open_registry
-from registry.cli.output import format_value, remark, show_rows, write_data
+from registry.cli.output import remark, show_rows, write_data
 from registry.errors import AmbiguousError, NotFoundError
 
 if TYPE_CHECKING:

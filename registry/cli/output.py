@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from registry.base.wording import duration, printable, size
-from registry.base.wording import format_value as format_value
+from registry.base.wording import duration, format_value, printable, size
 
 if TYPE_CHECKING:
     from registry.cli.layout import TextColumn

@@ -76,7 +76,7 @@ def find_model(facts: Facts, named: NamedModel, known: str | None = None) -> Che
     # An ingest saw these still there after the evaluation, so it cannot be of their successors.
     overwritten = [each for each in fitting if each[0].run.presence == "superseded"]
     fitting = [each for each in overwritten if at and (each[0].run.seen_at or 0) > at] or fitting
-    originals = without_copies(list(dict.fromkeys(behavior for behavior, _ in fitting)))
+    originals = without_copies(behavior for behavior, _ in fitting)
     saved = [checkpoint for behavior, checkpoint in fitting if behavior in originals]
     saved = [checkpoint for checkpoint in saved if checkpoint.on_disk] or saved
     if len({checkpoint.content or checkpoint.checkpoint_id for checkpoint in saved}) == 1:

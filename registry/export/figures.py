@@ -4,7 +4,6 @@ import io
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from registry.base import locations
-from registry.base.comparable import Scale
+from registry.base.comparable import split_by_scale
 from registry.base.group_labels import group_labels, scale_label
 from registry.base.masking import masked
 from registry.base.wording import counted, printable
@@ -61,8 +60,7 @@ def write(figure: Figure, target: str) -> None:
 @matplotlib.rc_context(_STYLE)
 def of_groups(groups: Sequence[Group]) -> Figure:
     """Draw a row of panels for each ranking, with a panel for each metric."""
-    measured = (group for group in groups if group.summaries)
-    rankings = [list(found) for _, found in groupby(measured, Scale.of_result)]
+    rankings = split_by_scale(group for group in groups if group.summaries)
     if not 0 < len(rankings) <= _MOST_RANKINGS:
         raise InvalidInputError(
             f"A figure shows 1 to {_MOST_RANKINGS} rankings, and these runs make {len(rankings)}."

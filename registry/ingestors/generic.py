@@ -20,7 +20,6 @@ from collections.abc import Callable, Collection
 from registry.ingestors.models import describe_if_model
 from registry.plugins import (
     Folder,
-    FormatError,
     Run,
     RunFiles,
     configs,
@@ -201,13 +200,10 @@ class LooseManifest:
 
     def claim_file(self, folder: Folder, name: str, in_run: bool) -> bool:
         """Return whether a file is a load manifest that lies outside any run."""
-        size, is_named_so = folder.files[name][0], manifests.named_like_manifest(name)
-        if in_run or not manifests.is_worth_a_look(name, size, is_named_so=is_named_so):
-            return False
-        verdict = folder.peek(name, manifests.probe_manifest)
-        if verdict not in (None, "manifest"):
-            raise FormatError(verdict)
-        return verdict is not None
+        is_named_so = manifests.named_like_manifest(name)
+        return not in_run and manifests.is_report(
+            folder, name, probe_manifest, "manifest", is_named_so=is_named_so
+        )
 
     def read(self, files: RunFiles) -> Run:
         """Return an empty run. The registry itself adds the manifests of every run."""

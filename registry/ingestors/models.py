@@ -33,8 +33,8 @@ from registry.plugins.shards import shard_of
 
 CARD, _MERGE_CONFIG, _CONFIG = "README.md", "mergekit_config.yml", "config.json"
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
-#: Tables with a row for each class.
-_NOT_SETTINGS = ("id2label", "label2id")
+#: The state of the Trainer's process, and tables with a row for each class.
+_NOT_SETTINGS = ("distributed_state", "deepspeed_plugin", "id2label", "label2id")
 
 
 def _probe_gguf(stream: BinaryIO) -> str | None:
@@ -63,9 +63,8 @@ class GGUF:
     def files_with(self, folder: Folder, name: str) -> list[str]:
         """Return the parts of a file's model that are in its folder."""
         shard = shard_of(name)
-        return [part for part in (shard.siblings if shard else ()) if part in folder.files] or [
-            name
-        ]
+        parts = shard.siblings if shard else ()
+        return [part for part in parts if part in folder.files] or [name]
 
     def read(self, files: RunFiles) -> Run:
         """Read a GGUF model, with its metadata as settings.
@@ -101,9 +100,14 @@ def describe_if_model(run: Run, files: RunFiles) -> None:
         return
     run.kind = "model"
     merge = configs.read_config(files, _MERGE_CONFIG)
-    model = {k: v for k, v in config.items() if not k.startswith("_") and k not in _NOT_SETTINGS}
+    model = without_private(config)
     behavior.settings = {key: each for key, each in (("model", model), ("merge", merge)) if each}
     behavior.references = _merged_models(merge) or base_models(files) or behavior.references
+
+
+def without_private(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop a Hugging Face config's private keys, and others that are not settings."""
+    return {k: v for k, v in config.items() if not k.startswith("_") and k not in _NOT_SETTINGS}
 
 
 def _merged_models(config: dict[str, Any]) -> list[Reference]:
@@ -188,15 +192,15 @@ def _references(
 ) -> list[Reference]:
     """Make a reference to each of the models that one file names."""
     names = list(dict.fromkeys(names))
-    return [
-        Reference(
-            text=name,
-            # A file can make only one statement of each kind.
-            source=f"{source} (model {number})" if len(names) > 1 else source,
-            reason=reason,
-            kind=kind,
-            maybe_external=configs.is_hub_name(name) or "models--" in name,
-            weight=weights.get(name),
-        )
-        for number, name in enumerate(names, 1)
-    ]
+    references = []
+    for number, name in enumerate(names, 1):
+        # A file can make only one statement of each kind.
+        own = f"{source} (model {number})" if len(names) > 1 else source
+        references.append(model_reference(name, own, reason, kind=kind, weight=weights.get(name)))
+    return references
+
+
+def model_reference(text: str, source: str, reason: str, **fields: Any) -> Reference:
+    """Build a reference to a parent model, marked as maybe external if it is a Hub name."""
+    external = configs.is_hub_name(text) or "models--" in text
+    return Reference(text=text, source=source, reason=reason, maybe_external=external, **fields)

@@ -36,6 +36,7 @@ from registry.plugins import (
 )
 from registry.plugins.failures import cause_in
 from registry.plugins.fields import mapping, real, sequence, utc_time, whole, words
+from registry.plugins.tracking import table_names
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -63,7 +64,7 @@ class Optuna:
 
     def claim_rows(self, connection: "Connection", folder: str) -> list[tuple[Ties, str]]:
         """List each trial's id, with a digest of its rows. Empty if the file is not Optuna's."""
-        if not {"studies", "trials", "trial_params", "version_info"} <= _table_names(connection):
+        if not {"studies", "trials", "trial_params", "version_info"} <= table_names(connection):
             return []
         studies, found = _load(connection, _OF_STUDY, "study_id"), []
         for tables in _load(connection, _OF_TRIAL, "trial_id").values():
@@ -116,10 +117,6 @@ def _row_id(trial: dict[str, Any]) -> str:
     return f"{whole(trial.get('study_id'))}.{whole(trial.get('number'))}".removeprefix("1.")
 
 
-def _table_names(connection: "Connection") -> set[str]:
-    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage")}
-
-
 def _load(
     connection: "Connection", names: tuple[str, ...], key: str, only: object = None
 ) -> dict[object, _Tables]:
@@ -127,7 +124,7 @@ def _load(
     with that value."""
     found: dict[object, _Tables] = defaultdict(lambda: {name: [] for name in names})
     where, arguments = ("", []) if only is None else (f"WHERE {key} = ?", [only])
-    for name in _table_names(connection).intersection(names):
+    for name in table_names(connection).intersection(names):
         cursor = connection.execute(f"SELECT * FROM {name} {where} ORDER BY 1", arguments)
         columns = [column[0] for column in cursor.description]
         for row in (dict(zip(columns, cells, strict=True)) for cells in cursor):

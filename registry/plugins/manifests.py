@@ -9,6 +9,7 @@ from registry.formats.documents import read_json
 from registry.formats.text import searchable
 from registry.plugins.fields import flag, mapping, real, sequence, whole, words
 from registry.plugins.files import RunFiles
+from registry.plugins.folder import Folder, Probe
 from registry.plugins.records import Behavior, Manifest, OptimizerGroup, Reference, Run
 
 #: One of these makes a manifest beside `checkpoint` or another of them.
@@ -31,11 +32,12 @@ def might_be_report(name: str, size: int) -> bool:
     return name.lower().endswith((".json", ".txt")) and 0 <= size <= limits.SNIFF_BYTES
 
 
-def is_worth_a_look(name: str, size: int, *, is_named_so: bool) -> bool:
-    """Return whether a file could be a manifest or a status file, by its ending and size.
+def is_report(folder: Folder, name: str, probe: Probe, kind: str, *, is_named_so: bool) -> bool:
+    """Return whether `probe` finds a file to be of this `kind`: a manifest or a status file.
 
-    Raises `FormatError` for one that `is_named_so`, but is empty or too large.
+    Raises `FormatError` for a broken one, and for one that `is_named_so` but is empty or too large.
     """
+    size = folder.files[name][0]
     if is_named_so and might_be_report(name, min(size, 0)):
         if size == 0:
             raise FormatError("the file is empty")
@@ -44,7 +46,10 @@ def is_worth_a_look(name: str, size: int, *, is_named_so: bool) -> bool:
             raise FormatError(
                 f"larger than the limit of {most} MiB for a manifest or a loose status file"
             )
-    return size != 0 and might_be_report(name, size)
+    verdict = folder.peek(name, probe) if size and might_be_report(name, size) else None
+    if verdict not in (None, kind):
+        raise FormatError(verdict)
+    return verdict == kind
 
 
 def parse_manifest(data: bytes) -> dict[str, Any] | None:

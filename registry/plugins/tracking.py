@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from registry.base import locations
 from registry.plugins import configs, layout, scoring, shards
 from registry.plugins.files import RunFiles
 from registry.plugins.records import Behavior, Checkpoint, Launch
 from registry.plugins.saves import gather, mark_by_name, model_folders, read_models
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 #: `checkpoint_dir`, `model_path` and `run_dir` are as often what an evaluation loads.
 _OUTPUT = re.compile(
@@ -55,6 +58,11 @@ def _is_foreign_model(path: str) -> bool:
     """Return whether a file is named like a model in a format that the registry cannot open."""
     is_named = layout.names_model(layout.base_name(path))
     return path.endswith(_FOREIGN) or (path.endswith(_PICKLES) and is_named)
+
+
+def table_names(connection: "Connection") -> set[str]:
+    """Return the names of a SQLite database's stored tables and indexes, without views."""
+    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage")}
 
 
 def names_output(key: str) -> bool:

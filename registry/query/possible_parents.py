@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 
+from registry.derive.lineage.descent import ancestors_of
 from registry.derive.lineage.weight_similarity import RELATED
 from registry.store import rows
 from registry.store.facts import StoredBehavior
@@ -55,22 +56,15 @@ class Orphans:
 
         One could not if it began before the save, is an ancestor, or was unlinked from the run.
         """
+        if not len(positions):
+            return
         saved_after = checkpoint.created_at or behavior.began_at
-        family = self._with_ancestors(behavior.run_id) if len(positions) else set()
+        family = {behavior.run_id} | ancestors_of(behavior.run_id, self._parents.__getitem__)
         for orphan in map(self._orphans.__getitem__, positions):
             is_too_late = saved_after and orphan.started_at and saved_after > orphan.started_at
             is_denied = (orphan.run_id, behavior.run_id) in self._denied
             if not (is_too_late or is_denied or orphan.run_id in family):
                 yield orphan.ref
-
-    def _with_ancestors(self, run_id: int) -> set[int]:
-        """Return the ids of a run and of all its ancestors."""
-        found, pending = {run_id}, [run_id]
-        while pending:
-            parents = self._parents.get(pending.pop(), set()) - found
-            found |= parents
-            pending += parents
-        return found
 
     @cached_property
     def _parents(self) -> dict[int, set[int]]:

@@ -95,7 +95,7 @@ class _Tabular:
         from registry.base.notebook import rows_as_html
 
         table = self.table()
-        notes = [*table.warnings, *["Cut off at the limit."] * table.truncated]
+        notes = [*table.warnings, "Cut off at the limit."] if table.truncated else table.warnings
         return rows_as_html(table.columns, table.rows, notes, all_columns=table is self)
 
     def _by_column(self) -> dict[str, list[Any]]:

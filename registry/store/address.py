@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from registry.base.locations import is_server
 from registry.errors import InvalidInputError
 
 _URL = re.compile(r"([A-Za-z][\w.+-]+)://")
@@ -60,7 +61,7 @@ class Address:
 
         A registry server's URL may stand for any database.
         """
-        if given.lower().startswith(("http://", "https://")):
+        if is_server(given):
             return True
         mine, other = self.url, Address.parse(given).url
         return (mine.host, mine.port, mine.database) == (other.host, other.port, other.database)

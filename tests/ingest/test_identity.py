@@ -162,7 +162,7 @@ def test_leftovers_of_a_run_never_seen_are_strays(registry, lab):
     assert [c.step for c in registry.checkpoints("a") if c.is_stray] == [300, 400]
     assert registry.resolve("a@latest").checkpoint.step == 200
     assert registry.lineage("child")[0].parent_run is None
-    assert "at steps 300, 400" in registry.check("a", rule="two-histories")[0].message
+    assert "at step 300 and step 400" in registry.check("a", rule="two-histories")[0].message
 
 
 def test_a_vanished_run_is_missing_and_an_excluded_one_is_not(registry, lab):

@@ -6,10 +6,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-from registry.base.wording import command, distinguishable
-from registry.derive.findings.finding import Alert, some
+from registry.base.wording import command, distinguishable, list_some
+from registry.derive.findings.finding import Alert
 from registry.derive.lineage.suggested import suggest_parents
-from registry.store.facts import StoredBehavior
+from registry.store.facts import StoredBehavior, by_step
 from registry.store.tables import CheckpointRow, EdgeRow, LinkRow, ManifestRow, NoiseRow, SeriesRow
 
 #: Noise is kept as a logarithm in float32, which costs a few units in the seventh digit.
@@ -77,7 +77,7 @@ def partial_load(behavior: StoredBehavior) -> Iterator[Alert]:
                 yield Alert(
                     "warning",
                     f"{len(changed)} tensors have another shape than in {parent.run.name}, so they "
-                    f"cannot have loaded as they were: {some(changed)}. "
+                    f"cannot have loaded as they were: {list_some(changed)}. "
                     f"See {command('diff', behavior.ref)}.",
                 )
 
@@ -99,7 +99,7 @@ def noise_differs(behavior: StoredBehavior) -> Iterator[Alert]:
             yield Alert(
                 "warning",
                 f"{manifest.path} asked for action noise {asked:.6g}, but {len(off)} of "
-                f"{len(noise)} dimensions differ: {some(off)}. Check the code that sets it.",
+                f"{len(noise)} dimensions differ: {list_some(off)}. Check the code that sets it.",
             )
 
 
@@ -143,20 +143,19 @@ def resume_reset(behavior: StoredBehavior) -> Iterator[Alert]:
     for name, changes in resets.items():
         yield Alert(
             "warning",
-            f"After a resume, {name} jumped {some(changes)}. "
+            f"After a resume, {name} jumped {list_some(changes)}. "
             "Unless you meant that, training did not go on as it would have without the break.",
         )
 
 
 def two_histories(behavior: StoredBehavior) -> Iterator[Alert]:
     """Report a folder that mixes two trainings, after an overwrite or a restart further back."""
-    if strays := sorted(
-        c.step or 0 for c in behavior.own(CheckpointRow) if c.is_stray and c.on_disk
-    ):
+    strays = [c for c in behavior.own(CheckpointRow) if c.is_stray and c.on_disk]
+    if places := [c.progress_text for c in sorted(strays, key=by_step)]:
         yield Alert(
             "warning",
-            f"An overwritten run left checkpoints in this folder, at steps "
-            f"{some(strays)}. They are not this run's: move them away before one is taken for it.",
+            f"An overwritten run left checkpoints in this folder, at {list_some(places)}. "
+            "They are not this run's: move them away before one is taken for it.",
         )
     for earlier, later in pairwise(behavior.launches):
         begin = later.first_step
@@ -164,13 +163,13 @@ def two_histories(behavior: StoredBehavior) -> Iterator[Alert]:
         if begin is None or not is_after or not (later.last_step or 0) > begin:
             continue
         passed = [
-            c.step
+            c.progress_text
             for c in behavior.checkpoints
             if begin < (c.step or 0) <= (earlier.last_step or 0)
             and (c.created_at or math.inf) < (later.started_at or 0)
         ]
         if passed or 2 * begin < (earlier.last_step or 0):
-            saved = f" The checkpoints at steps {some(passed)} are of the first." if passed else ""
+            saved = f" The checkpoints at {list_some(passed)} are of the first." if passed else ""
             yield Alert(
                 "warning" if passed else "info",
                 f"Launch {later.launch} went back to step {begin} after launch {earlier.launch} "

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from registry.base.wording import command
+from registry.base.wording import command, list_some
 from registry.derive import requirements
-from registry.derive.findings.finding import Alert, some
+from registry.derive.findings.finding import Alert
 from registry.derive.lineage.declared import base_checkpoint, needed_base
 from registry.plugins.roles import weight_files
 from registry.store.facts import StoredBehavior
@@ -23,14 +23,14 @@ def incomplete_checkpoint(behavior: StoredBehavior) -> Iterator[Alert]:
         yield Alert(
             # A trainer that is still going may be halfway through a save.
             "info" if behavior.run.status == "running" else "error",
-            f"Checkpoint files are damaged: {some(damaged)}. {advice} "
+            f"Checkpoint files are damaged: {list_some(damaged)}. {advice} "
             "Restore them; ingest_problems has the causes.",
         )
     if missing := [file.path for file in files if file.is_lacking and not file.damaged]:
         yield Alert(
             "info",
-            f"Checkpoints on disk lack {len(missing)} of their files: {some(missing)}. {advice} "
-            "Restore the files if you mean to use these checkpoints.",
+            f"Checkpoints on disk lack {len(missing)} of their files: {list_some(missing)}. "
+            f"{advice} Restore the files if you mean to use these checkpoints.",
         )
 
 
@@ -143,6 +143,6 @@ def stale_result(behavior: StoredBehavior) -> Iterator[Alert]:
     if stale:
         yield Alert(
             "info",
-            f"{some(sorted(map(str, stale)))} is as it was before the weights beside it were "
+            f"{list_some(sorted(map(str, stale)))} is as it was before the weights beside it were "
             "overwritten, so its results stay with the earlier weights. Evaluate the new ones.",
         )

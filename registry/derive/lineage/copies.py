@@ -3,6 +3,7 @@
 A copy shares its original's marks, which are fingerprints of launches and saves.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -38,11 +39,12 @@ def find_original(facts: Facts, run_id: int, searched_keys: set[str]) -> Origina
     return _original_by_name(facts, run_id, searched_keys) or _original_by_arrival(facts, run_id)
 
 
-def without_copies(behaviors: list[StoredBehavior]) -> list[StoredBehavior]:
-    """Drop the behaviors that are copies of others in the list.
+def without_copies(found: Iterable[StoredBehavior]) -> list[StoredBehavior]:
+    """List each behavior once, without those that are copies of others among them.
 
     Those with only model files are dropped too, unless no other would be left.
     """
+    behaviors = list(dict.fromkeys(found))
     if len(behaviors) < 2:
         return behaviors
     ids = {behavior.run_id for behavior in behaviors}

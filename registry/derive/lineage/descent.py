@@ -1,9 +1,10 @@
 """Computes each behavior's root ancestor, and the steps that its ancestors trained."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import sqlalchemy as sa
 
@@ -13,6 +14,7 @@ from registry.store.rows import among
 from registry.store.tables import BehaviorRow, DescentRow, EdgeRow, LaunchRow, RunRow, SeriesRow
 
 Node: TypeAlias = tuple[int, str]
+_Item = TypeVar("_Item")
 
 
 def update_descent(transaction: Transaction, run_ids: list[int]) -> None:
@@ -69,6 +71,16 @@ def _with_descendants(connection: sa.Connection, run_ids: list[int]) -> set[int]
     down = children.where(among(EdgeRow.parent_run_id, run_ids)).cte(recursive=True)
     down = down.union(children.join(down, EdgeRow.parent_run_id == down.c.run_id))
     return {*run_ids, *connection.scalars(sa.select(down))}
+
+
+def ancestors_of(start: _Item, parents_of: Callable[[_Item], Iterable[_Item]]) -> set[_Item]:
+    """Return all that `parents_of` leads to from `start`. Cycles are allowed."""
+    found, pending = set[_Item](), [start]
+    while pending:
+        parents = set(parents_of(pending.pop())) - found
+        found |= parents
+        pending += parents
+    return found
 
 
 def _parent(edge: EdgeRow) -> Node | None:

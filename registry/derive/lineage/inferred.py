@@ -274,7 +274,7 @@ def _changes_on_resume(child: StoredBehavior, parent: StoredBehavior) -> list[st
 def _only_candidate(candidates: Iterable[ParentCandidate]) -> ParentCandidate | None:
     """Return the earliest candidate if all belong to one behavior, not counting copies."""
     found = sorted(candidates, key=lambda s: (s[1].step or 0, s[1].checkpoint_id))
-    behaviors = without_copies(list(dict.fromkeys(behavior for behavior, _ in found)))
+    behaviors = without_copies(behavior for behavior, _ in found)
     return next(s for s in found if s[0] is behaviors[0]) if len(behaviors) == 1 else None
 
 

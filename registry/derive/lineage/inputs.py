@@ -104,23 +104,16 @@ def _find(child: StoredBehavior, row: InputRow, searched_keys: set[str]) -> Pare
     found = Parent(behavior=None, reference=row.download or row.location, certainty="declared")
     if (held := _by_content(child, row, places, searched_keys)) is not None:
         return replace(found, behavior=held[0], checkpoint=held[1])
-    for place in [] if row.download else places:
+    if row.download:
+        return replace(found, is_external=True)
+    for place in places:
         reference = ReferenceRow.to_path(child.run_id, place, row.read_at)
         for at_path in declared_parents(child, [reference], searched_keys):
-            if (behavior := at_path.behavior) is None:
+            behavior, saved = at_path.behavior, at_path.checkpoint
+            if behavior is None:
                 continue
             end = "/".join(place.split("/")[-2:])
-            files = child.facts.of(FileRow, behavior.run_id)
-            saved = at_path.checkpoint
-            # Weights on record that are not the ones read have replaced them since.
-            is_replaced = any(
-                file.weights and f"/{file.path}".endswith(f"/{end}") for file in files
-            )
-            is_replaced |= bool(saved and saved.weights)
-            is_same = saved is not None and row.weights in (
-                f.weights for f in behavior.files(saved)
-            )
-            if row.weights and is_replaced and not is_same:
+            if row.weights and _has_other_weights(behavior, saved, end, row.weights):
                 return replace(found, evidence=OVERWRITTEN)
             if saved is not None:
                 return replace(found, behavior=behavior, checkpoint=saved)
@@ -130,8 +123,18 @@ def _find(child: StoredBehavior, row: InputRow, searched_keys: set[str]) -> Pare
                     found, behavior=behavior, step=step, certainty="inferred", evidence=how
                 )
             return found
-    is_download = bool(row.download) or looks_published(locations.parent(row.location))
-    return replace(found, is_external=is_download)
+    return replace(found, is_external=looks_published(locations.parent(row.location)))
+
+
+def _has_other_weights(
+    behavior: StoredBehavior, saved: CheckpointRow | None, path_end: str, weights: str
+) -> bool:
+    """Return whether other weights than those that were read are on record at their path."""
+    if saved is not None and any(file.weights == weights for file in behavior.files(saved)):
+        return False
+    files = behavior.facts.of(FileRow, behavior.run_id)
+    at_path = (file for file in files if f"/{file.path}".endswith(f"/{path_end}"))
+    return bool(saved and saved.weights) or any(file.weights for file in at_path)
 
 
 def _by_content(
@@ -159,7 +162,7 @@ def _by_content(
     if place := next(filter(held.__contains__, places), None):
         return held[place][-1]
     everywhere = [pair for pairs in held.values() for pair in pairs]
-    originals = without_copies(list(dict.fromkeys(behavior for behavior, _ in everywhere)))
+    originals = without_copies(behavior for behavior, _ in everywhere)
     fitting = {pair[1].checkpoint_id: pair for pair in everywhere if pair[0] in originals}
     return next(iter(fitting.values())) if len(fitting) == 1 else None
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from registry.curves.metrics import is_loss
 from registry.derive.lineage.copies import without_copies
+from registry.derive.lineage.descent import ancestors_of
 from registry.results import EdgeKind
 from registry.store.facts import StoredBehavior
 from registry.store.tables import CheckpointRow, EdgeRow, LinkRow
@@ -91,7 +92,7 @@ def _nearest_runs(child: StoredBehavior, first: "Member", family: "Family") -> I
             continue
         seen.update(holder.run_id for holder in holders)
         saved = {facts.behavior(h.run_id, h.behavior): h.checkpoint_id for h in holders}
-        for behavior in sorted(without_copies(list(saved)), key=lambda each: each.ref):
+        for behavior in sorted(without_copies(saved), key=lambda each: each.ref):
             if checkpoint := facts.checkpoint(behavior.run_id, saved[behavior]):
                 yield Candidate(child, behavior, checkpoint, distance, kind)
 
@@ -105,17 +106,17 @@ def _is_converted(behavior: StoredBehavior) -> bool:
 
 def _could_have_come_first(candidate: Candidate, child: StoredBehavior) -> bool:
     """Return whether neither times nor edges show that the candidate came after the child."""
-    seen, pending = set[StoredBehavior](), [candidate.behavior]
-    while pending:
-        seen.add(behavior := pending.pop())
+    for behavior in (candidate.behavior, *ancestors_of(candidate.behavior, _known_parents)):
         saved_at = candidate.checkpoint.created_at if behavior is candidate.behavior else None
         existed_from = saved_at or behavior.began_at
         is_later = existed_from and child.began_at and existed_from > child.began_at
         if is_later or behavior.run_id == child.run_id:
             return False
-        parents = map(child.facts.parent, behavior.own(EdgeRow))
-        pending += [parent for parent in parents if parent is not None and parent not in seen]
     return True
+
+
+def _known_parents(behavior: StoredBehavior) -> Iterator[StoredBehavior]:
+    return filter(None, map(behavior.facts.parent, behavior.own(EdgeRow)))
 
 
 def _is_sibling_or_child(candidate: Candidate, earliest: CheckpointRow) -> bool:

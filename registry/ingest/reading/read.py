@@ -27,6 +27,7 @@ from registry.plugins.launches import as_record
 from registry.plugins.model_reader import ModelReader
 from registry.plugins.records import Behavior, Checkpoint, Run
 from registry.plugins.run_manifest import add_run_manifest
+from registry.plugins.saves import read_or_hash
 from registry.plugins.shards import add_missing_parts
 
 Result: TypeAlias = Reading | Failure
@@ -251,10 +252,7 @@ def _rebase_path(source: str, target: str, path: str) -> str:
 
 def _read_export(files: RunFiles) -> Run:
     """Read a single exported model file as a run with one checkpoint."""
-    [model] = map(files.model, files.paths)
-    file = (
-        model.file if model.recognised or model.file.damaged else files.plain_file(model.file.path)
-    )
+    file = read_or_hash(files, files.paths[0]).file
     return Run(framework="", behaviors=[Behavior(checkpoints=[Checkpoint(files=[file])])])
 
 

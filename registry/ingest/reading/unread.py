@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from registry.base import locations
-from registry.base.wording import counted
+from registry.base.wording import counted, list_some
 from registry.errors import FormatError
 from registry.ingest.reading.discover import Survey
 from registry.plugins import Run, layout, roles
@@ -133,7 +133,5 @@ def what_was_seen(surveys: list[Survey]) -> str:
     commonest = ", ".join(f"{count:,} with {ending}" for ending, count in endings.most_common(6))
     seen = f" Saw {counted(endings.total(), 'file')}: {commonest}."
     if unread := sorted(outside_of_runs(surveys)):
-        more = f" and {len(unread) - 3:,} more" if len(unread) > 3 else ""
-        some = ", ".join(unread[:3]) + more
-        seen += f" These look like training output, but no reader took them: {some}."
+        seen += f" These look like training output, but no reader took them: {list_some(unread)}."
     return seen

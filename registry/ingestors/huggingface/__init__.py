@@ -40,7 +40,13 @@ from registry.ingestors.huggingface.state import (
     parse_state,
     parse_summary,
 )
-from registry.ingestors.models import CARD, base_models, parse_card
+from registry.ingestors.models import (
+    CARD,
+    base_models,
+    model_reference,
+    parse_card,
+    without_private,
+)
 from registry.plugins import (
     Behavior,
     Curve,
@@ -63,8 +69,6 @@ from registry.plugins.layout import base_name
 from registry.plugins.tables import find_tables
 
 ARGUMENTS, ADAPTER, _CONFIG = "training_args.bin", "adapter_config.json", "config.json"
-#: The state of the process, and tables with a row for each class.
-_NOT_SETTINGS = ("distributed_state", "deepspeed_plugin", "id2label", "label2id")
 _OWN_FILES = (STATE, ARGUMENTS, ADAPTER)
 #: Checkpoints, a saved adapter, its frozen copy, and the modules of a sentence-transformers model.
 _PARTS = re.compile(r"(tmp-)?checkpoint-.*|((final|best|last|lora)[_-])?adapter|ref|\d_[A-Z]\w+")
@@ -139,11 +143,6 @@ def _trains(log: EventLog) -> bool:
     )
 
 
-def _tidy(settings: dict[str, Any]) -> dict[str, Any]:
-    """Drop private keys, and others that are not settings."""
-    return {k: v for k, v in settings.items() if not k.startswith("_") and k not in _NOT_SETTINGS}
-
-
 def _logged(launch: LoggedLaunch, tag: str) -> dict[str, Any]:
     """Return the JSON object that a launch logged to TensorBoard as text under `tag`, or {}."""
     for log in launch.event_logs:
@@ -184,12 +183,12 @@ class TrainingReader:
     def read(self) -> Run:
         """Build the run from the Trainer's arguments, state, event files and checkpoints."""
         config, adapter = self._config, self._adapter
-        sections = {"model": _tidy(config)} if config else {}
-        sections |= {"adapter": _tidy(adapter)} if adapter else {}
-        settings = _tidy(self._wrapper_settings() | self._arguments) | sections
+        sections = {"model": without_private(config)} if config else {}
+        sections |= {"adapter": without_private(adapter)} if adapter else {}
+        settings = without_private(self._wrapper_settings() | self._arguments) | sections
         for launch in self._launches:
             if arguments := _logged(launch, "args"):
-                launch.settings = _tidy(arguments) | sections
+                launch.settings = without_private(arguments) | sections
         self._mark_strays()
         origin = self._origin()
         origin.initial_weights = self._reference_adapter()
@@ -429,7 +428,7 @@ class TrainingReader:
         """Return the parents that the settings, the config and the adapter's config name."""
         references = []
         if base := words(self._adapter.get("base_model_name_or_path")):
-            references.append(_model_reference(base, self._adapter_path, "base_model_name_or_path"))
+            references.append(model_reference(base, self._adapter_path, "base_model_name_or_path"))
             references[0].kind = "adapter"
         for launch in self._logged:
             source = launch.event_logs[0].path
@@ -444,7 +443,7 @@ class TrainingReader:
             references += [each for each in base_models(self._files) if each.kind == "initialized"]
         loaded = words(self._config.get("_name_or_path"))
         if loaded and self._config_path and not base and not resumed:
-            references.append(_model_reference(loaded, self._config_path, "_name_or_path"))
+            references.append(model_reference(loaded, self._config_path, "_name_or_path"))
             # A model that took only its architecture from there records the same name.
             references[-1].certain = False
         return configs.distinct([r for r in references if not self._is_own(r.text)])
@@ -454,9 +453,3 @@ class TrainingReader:
         output = path_parts(words(self._arguments.get("output_dir")) or "")
         parts = path_parts(written)
         return bool(output) and output in (parts, parts[:-1])
-
-
-def _model_reference(text: str, source: str, reason: str) -> Reference:
-    """Build a reference to a parent model, marked as maybe external if it is a Hub name."""
-    external = configs.is_hub_name(text) or "models--" in text
-    return Reference(text=text, source=source, reason=reason, maybe_external=external)

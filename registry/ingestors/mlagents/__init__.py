@@ -24,7 +24,6 @@ from registry.ingestors.mlagents.metadata import Metadata
 from registry.plugins import (
     Behavior,
     Folder,
-    FormatError,
     Run,
     RunFiles,
     Status,
@@ -117,13 +116,8 @@ class MLAgents:
         """Claim a status file that is not in its run's folder."""
         if in_run and "status" not in name:
             return False
-        size, is_named_so = folder.files[name][0], "training_status" in name
-        if not manifests.is_worth_a_look(name, size, is_named_so=is_named_so):
-            return False
-        verdict = folder.peek(name, metadata.probe_status)
-        if verdict not in (None, "status"):
-            raise FormatError(verdict)
-        return verdict is not None
+        probe, is_named_so = metadata.probe_status, "training_status" in name
+        return manifests.is_report(folder, name, probe, "status", is_named_so=is_named_so)
 
     def read(self, files: RunFiles) -> Run:
         """Read a run's folder, or a status file that lies outside one."""

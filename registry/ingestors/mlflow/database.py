@@ -21,7 +21,7 @@ from registry.ingestors.mlflow.record import (
 )
 from registry.plugins import FormatError, Ties, masked
 from registry.plugins.fields import moment, real, whole, words
-from registry.plugins.tracking import names_output
+from registry.plugins.tracking import names_output, table_names
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -71,7 +71,7 @@ _NANS = "SELECT key, timestamp, step FROM metrics WHERE run_uuid = ? AND (is_nan
 
 def list_runs(connection: "Connection", folder: str) -> list[tuple[Ties, str]]:
     """List each run's id and folders, with a digest of its rows. Empty if it is not MLflow's."""
-    tables = _tables(connection)
+    tables = table_names(connection)
     columns = {name for _, name, *_ in connection.execute("PRAGMA table_info(runs)")}
     if "run_uuid" not in columns or not {"runs", "experiments"} <= tables:
         return []
@@ -109,7 +109,7 @@ def read_record(connection: "Connection", name: str, run: str) -> RunRecord:
     row = connection.execute(f"{_RUNS} WHERE r.run_uuid = ?", [run]).fetchone()
     if row is None:
         raise FormatError("the run was removed from the database during the ingest")
-    tables = _tables(connection)
+    tables = table_names(connection)
     own = {table: [r[1:] for r in _select(connection, tables, table, run)] for table in _QUERIES}
     record = RunRecord(
         id=run,
@@ -146,7 +146,7 @@ def read_points(then: Any, connection: "Connection", _: str, run: str) -> NewMet
 
     A position is the last row's id, with a checksum of the rows up to it.
     """
-    if "metrics" not in _tables(connection):
+    if "metrics" not in table_names(connection):
         return None
     known, checksum = then or (0, 0)
     if known and connection.execute(_CHECKSUM, [run, 0, known]).fetchone() != (known, checksum):
@@ -157,11 +157,6 @@ def read_points(then: Any, connection: "Connection", _: str, run: str) -> NewMet
         if not str(key).startswith(SYSTEM):
             found.setdefault(str(key), []).append(_point(time, step, value, is_nan))
     return found, (last or known, checksum + added)
-
-
-def _tables(connection: "Connection") -> set[str]:
-    """Return the names of the database's stored tables and indexes, without views."""
-    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE rootpage")}
 
 
 def _select(

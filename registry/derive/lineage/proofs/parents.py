@@ -7,12 +7,14 @@ could be. A checkpoint that was trained cannot, and neither can one that is expl
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations
 from math import inf
 
 import numpy as np
 
 from registry.derive.lineage.copies import without_copies
+from registry.derive.lineage.descent import ancestors_of
 from registry.derive.lineage.forks import Parent
 from registry.derive.lineage.proofs import rounding
 from registry.derive.lineage.proofs.search import FamilySearch, Mixture, as_mixture
@@ -78,10 +80,11 @@ class _FamilyProofs:
     """The proof for each model of one family that has one."""
 
     def __init__(self, facts: Facts, search: FamilySearch, stated: StatedParents) -> None:
-        self._facts, self._search, self._stated = facts, search, stated
+        self._facts, self._search = facts, search
         self._members = list(search.family.members.values())
         self._proofs: dict[Member, _Proof] = {}
-        self._stated_ancestors: dict[StoredBehavior, set[StoredBehavior]] = {}
+        #: Gives the ancestors that files or people name for a behavior.
+        self._ancestors = cache(partial(ancestors_of, parents_of=stated))
         models = [
             m for m in self._members if not m.is_trained and any(h.is_model for h in m.holders)
         ]
@@ -265,9 +268,8 @@ class _FamilyProofs:
         a parent."""
         substitutes, sources = self._search.substitutes(child, mixture, allowed), []
         for parent, weight in zip(mixture.parents, mixture.weights, strict=True):
-            if (
-                source := self._one_source(self._originals([parent, *substitutes[parent]]))
-            ) is None:
+            source = self._one_source(self._originals([parent, *substitutes[parent]]))
+            if source is None:
                 return None
             sources.append(_Source(source.members, round(weight, 6)))
         terms = " + ".join(f"{each.weight:.4g} * {{{at}}}" for at, each in enumerate(sources))
@@ -297,17 +299,6 @@ class _FamilyProofs:
         above = self._ancestors(self._origin(member)[0])
         return not above.isdisjoint(self._behaviors(other))
 
-    def _ancestors(self, behavior: StoredBehavior) -> set[StoredBehavior]:
-        """Return the ancestors that files or people name for a behavior."""
-        if behavior not in self._stated_ancestors:
-            found, pending = set[StoredBehavior](), [behavior]
-            while pending:
-                parents = set(self._stated(pending.pop())) - found
-                found |= parents
-                pending += parents
-            self._stated_ancestors[behavior] = found
-        return self._stated_ancestors[behavior]
-
     def _behaviors(self, member: Member) -> list[StoredBehavior]:
         """Return the behavior of each checkpoint that has these weights."""
         return [self._facts.behavior(each.run_id, each.behavior) for each in member.holders]
@@ -322,7 +313,7 @@ class _FamilyProofs:
         """Return the run that first produced these weights, and its checkpoints that have them."""
         holders = [each for each in member.holders if each.is_trained == member.is_trained]
         behaviors = [self._facts.behavior(each.run_id, each.behavior) for each in holders]
-        first = min(without_copies(list(dict.fromkeys(behaviors))), key=_earliest_first)
+        first = min(without_copies(behaviors), key=_earliest_first)
         own = [each for each, behavior in zip(holders, behaviors, strict=True) if behavior is first]
         return first, sorted(map(self._saved, own), key=by_step)
 
