@@ -28,8 +28,7 @@ def default_step(ranges: Sequence[StepRange], candidates: Iterable[int]) -> int 
     firsts, lasts = (sorted(reach[end] for reach in ranges) for end in (0, 1))
 
     def step_rank(step: int) -> tuple[bool, float, int]:
-        """Return a sort key for a step: whether most runs reach it, then how many do and how late
-        it is."""
+        """Return a step's sort key: whether most runs reach it, how many, and how late."""
         count = bisect.bisect_right(firsts, step) - bisect.bisect_left(lasts, step)
         is_most = 2 * count > len(ranges)
         return is_most, count**2 * max(step, 1) if is_most else count, step

@@ -190,8 +190,7 @@ class _Ranking:
 
 
 def _measure(trainings: Sequence[Training], step: int | None) -> Measurement:
-    """Take each run's smoothed score at a step, or its single value for a metric such as a
-    benchmark."""
+    """Take each run's smoothed score at a step, or its one value, as of a benchmark."""
     return measure(trainings, 0 if any(each.is_whole for each in trainings) else step)
 
 

@@ -98,8 +98,7 @@ class Training:
 
     @property
     def has_unknown_start(self) -> bool:
-        """Return whether the run has no parent on record, though its weights suggest that it had
-        one."""
+        """Return whether the run has no known parent, though its weights suggest one."""
         return any(row.rule == "likely-parent" for row in self.stored.own(FindingRow))
 
     @property
@@ -115,8 +114,7 @@ class Training:
 
     @cached_property
     def parent(self) -> str | None:
-        """Return the run's parent, as RUN@STEP or an outside name, or None if it began with new
-        weights."""
+        """Return the run's parent as RUN@STEP or an outside name, or None if it has none."""
         edge, facts = self.stored.main_edge, self.stored.facts
         if edge is None or (parent := facts.parent(edge)) is None:
             return edge.reference if edge else None

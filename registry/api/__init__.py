@@ -80,8 +80,7 @@ class Registry(CurationMethods, DatabaseMethods, QueryMethods):
         return results.Rows(results.Explanation, explain(os.fspath(path)))
 
     def _ingest_receiver(self) -> "Receiver":
-        """Return the object that stores what an ingest reads: in the database, or by pushing it to
-        a server."""
+        """Return what stores an ingest's results: the database, or a client of a server."""
         if self._server is not None:
             from registry.api.pushing import RemoteReceiver
 

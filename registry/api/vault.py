@@ -114,8 +114,7 @@ class VaultMethods(RegistryBase):
 
     @pushes(queue="files")
     def _files_to_upload(self, ref: Ref, version: Version) -> Package:
-        """Return the list of a checkpoint's files, cut down to those that a client has to upload to
-        the vault."""
+        """List only those of a checkpoint's files that a client has to upload to the vault."""
         located = self._locate(ref, version)
         self._writable_vault()
         files = [f for f in located.package.files if f.sha256 not in located.places.small_files]

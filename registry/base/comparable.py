@@ -46,8 +46,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of_score(cls, scored: Any) -> "Scale":
-        """Return the metric, direction, task and objective that two scores must share to be
-        compared."""
+        """Return the metric, direction, task and objective that comparable scores share."""
         metric, direction, task, objective = (getattr(scored, name) for name in SCORE_COLUMNS)
         return cls(None, None, None, task, metric, direction, objective)
 
@@ -90,8 +89,7 @@ def objective_of(settings: Iterable[Any]) -> str | None:
 
 
 def reason_for_doubt(scale: Scale, behaviors: Sequence[Any], *, is_loss: bool) -> str | None:
-    """Say why these runs' scores may not be comparable although they share a metric, or return
-    None.
+    """Say why runs that share a metric may still not be comparable, or return None.
 
     A loss depends so much on the data that it takes a named dataset. For another metric, it is
     enough that the runs lie in one folder, have the same setting keys or come from each other.

@@ -151,8 +151,7 @@ def _secret_values(key: str) -> _Secret | None:
 
 
 def _by_last_words(key: str) -> _Secret | None:
-    """Tell from a key's last words, such as `api_key`, which kinds of value count as secret, or
-    None."""
+    """Tell from a key's last words, such as `api_key`, which kinds of value count as secret."""
     words: list[str] = ["", "", *map(str.lower, _WORD.findall(key))]
     before, last = words[:-1], words[-1]
     if _PASSWORD.fullmatch(last) or (last == "pass" and before[-1] in ("db", "user", "smtp")):

@@ -94,7 +94,7 @@ class TextColumn:
 
     @property
     def is_short(self) -> bool:
-        """Return whether it holds only numbers or short text, which are never wrapped."""
+        """Return whether the column holds only numbers or short text, which are never wrapped."""
         return self.is_number or self.widest_cell <= _SHORT
 
     @cached_property

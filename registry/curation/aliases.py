@@ -222,8 +222,7 @@ def _expected_rule(
 
 
 def _target_faults(target: Target, required: Sequence[str]) -> list[str]:
-    """List why an alias may not point at this checkpoint or run: unmet requirements or missing
-    files."""
+    """List why an alias may not point at a target: unmet requirements or missing files."""
     facts = target.facts
     if target.checkpoint is None:
         meant = (

@@ -124,8 +124,7 @@ def _falls(points: Points) -> np.ndarray:
 
 
 def _going_back(points: Points, falls: np.ndarray) -> list[int]:
-    """Return the positions at which a curve's step drops because training restarted from an earlier
-    step.
+    """Return the positions at which a curve's step drops because training restarted.
 
     `falls` has every position whose step is below the one before. A point that was only logged late
     does not count, nor does a closing value.
@@ -190,7 +189,7 @@ def _going_on(curves: Curves, setback: _Setback) -> set[tuple[str, int]]:
 
 
 def _launch_start(curves: Curves, setback: _Setback, first_step: int) -> int:
-    """Return where a launch begins. It may log an evaluation or a new curve before it goes back.
+    """Return the log position at which a restart begins, which may precede the drop in steps.
 
     An evaluation at step 0 before a resume is left to the earlier launch, or else it would seem
     to replace all of that one's evaluations.

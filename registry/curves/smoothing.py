@@ -110,8 +110,7 @@ def _smooth(steps: Numbers, values: Numbers) -> tuple[Numbers, Numbers, Numbers]
 
 
 def _without_overshoot(at: NDArray[np.intp], levels: Numbers, y: Numbers) -> Numbers:
-    """Clip the end of a fitted curve to the logged values there, since a straight piece overshoots
-    a plateau."""
+    """Clip the end of a fitted curve to the logged values, since a line overshoots a plateau."""
     begin = len(y) - min(max(_END_POINTS, len(y) // 8), len(y) // 2 + 1)
     fitted = np.interp(np.arange(begin, len(y)), at, levels)
     sign = 1 if fitted[-1] > fitted[0] else -1

@@ -99,8 +99,7 @@ class SeriesBlocks:
         return [(at, value) for at, value in self._known[step]]
 
     def _step_in(self, block: int, step: int, shift: int) -> Any:
-        """Return a block's first step that is at least `step`, or with `shift` -1 the step before
-        that."""
+        """Return a block's first step at or after `step`, or with `shift` -1 the one before."""
         steps = self._points(block)[0]
         at = int(steps.searchsorted(step)) + shift
         return int(steps[at]) if at >= 0 else None
@@ -136,8 +135,7 @@ class SeriesBlocks:
     def _summarized(
         self, steps: NDArray[np.int64], values: NDArray[np.float64], is_new: NDArray[np.bool_]
     ) -> Blocks:
-        """Summarize points in blocks of `width`. `is_new` marks each point that begins a new
-        step."""
+        """Summarize points in blocks. `is_new` marks each point that begins a new step."""
         is_kept = np.ones(len(steps), bool) if self._cut is None else steps < self._cut
         is_finite = is_kept & np.isfinite(values)
         logarithms = np.log(np.where(values > 0, values, 1))

@@ -54,8 +54,7 @@ class _FileAsChild(StoredBehavior):
 
     @property
     def run(self) -> RunRow:
-        """Return a placeholder run at the results file's location, so that paths resolve from
-        there."""
+        """Return a placeholder run at the results file's location, to resolve paths from."""
         at = self.location
         names = dict.fromkeys(("name", "ref", "location", "folder", "found_at"), at)
         return RunRow(run_id=0, project="", framework="", first_seen_at=0, host=self.host, **names)  # type: ignore[arg-type]
@@ -85,8 +84,7 @@ def find_model(facts: Facts, named: NamedModel, known: str | None = None) -> Che
 
 
 def _held_at_path(facts: Facts, named: NamedModel, near: str) -> list[Saved]:
-    """List the checkpoints that have been at the model path which the results file at `near`
-    names."""
+    """List the checkpoints that have been at the path named by the results file at `near`."""
     child = _FileAsChild(facts, 0, "", near, named.host)
     reference = ReferenceRow.to_path(0, named.path, maybe_external=named.is_exact)
     # A match that is only possible needs weights to confirm it, and a result has none.
@@ -173,8 +171,7 @@ def as_row(location: str, host: str, results: "Results") -> ResultFileRow:
 
 
 def update_results(transaction: Transaction) -> None:
-    """Attach the results in each stored evaluation file to its checkpoint, or record why none was
-    found."""
+    """Attach the results in each stored evaluation file to its checkpoint, or record why not."""
     connection = transaction.connection
     files = rows.load(connection, ResultFileRow)
     if not files:

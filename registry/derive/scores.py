@@ -112,8 +112,7 @@ def score_run(
 
 
 def _numbered(checkpoints: list[CheckpointRow], files: list[FileRow]) -> set[int]:
-    """Return the ids of checkpoints whose file names contain their step or epoch, give or take
-    1."""
+    """Return the ids of checkpoints whose paths contain their step or epoch, give or take 1."""
     counts = {c.checkpoint_id: {c.step, c.epoch} - {None} for c in checkpoints}
     return {
         file.checkpoint_id
@@ -124,7 +123,7 @@ def _numbered(checkpoints: list[CheckpointRow], files: list[FileRow]) -> set[int
 
 
 def _score_by_result(behavior: BehaviorRow, series: list[SeriesRow]) -> None:
-    """Score a run that saved no model by its result: a single value at step 0, as a trial has."""
+    """Score a run without checkpoints by its single logged result, as a tuner's trial has."""
     scoring = [(row.points, row.last_step) for row in series if row.name == behavior.score_curve]
     if scoring == [(1, 0)] and behavior.steady_score is not None:
         behavior.best_score, behavior.score_name = behavior.steady_score, behavior.score_curve

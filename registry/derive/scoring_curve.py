@@ -266,14 +266,14 @@ class ScoringCurve:
             return left[0]
         # A file such as `model.pt` is from where a launch ended or did best. The last may have
         # crashed before it saved, or have used another name.
-        likely = [each for each in passing if step in self._usual_saves(each)]
+        likely = [each for each in passing if step in self._likely_save_steps(each)]
         if likely and likely[-1] != passing[-1] and checkpoint.checkpoint_id not in self._numbered:
             return None
         # A launch overwrites the file of a step that it passes again, unless both are there.
         rivals = [c for c in saved if c is not checkpoint and (c.on_disk or not checkpoint.on_disk)]
         return passing[-1] if not rivals or len(set(values.values())) == 1 else None
 
-    def _usual_saves(self, launch_id: int) -> set[int | None]:
+    def _likely_save_steps(self, launch_id: int) -> set[int | None]:
         """Return the steps at which a launch's curve ended, and was lowest and highest."""
         series = self._series[launch_id]
         return {at for row in series for at in (row.last_step, row.lowest_step, row.highest_step)}
@@ -287,10 +287,10 @@ class ScoringCurve:
         if (step := self._steps.get(checkpoint.checkpoint_id)) is None:
             return None
         value, saver = None, self._savers[checkpoint.checkpoint_id]
-        if saver is not None and (checkpoint.created_at or self._is_off(checkpoint)):
+        if saver is not None and (checkpoint.created_at or self._is_abandoned(checkpoint)):
             own = self._of_launch(saver, alone=True)
             value = own.nearest(step, exact=self._is_exact)
-        if value is None and not self._is_off(checkpoint):
+        if value is None and not self._is_abandoned(checkpoint):
             value = self.followed.nearest(step, exact=self._is_exact)
         return value if value is not None and np.isfinite(value) else None
 
@@ -304,21 +304,19 @@ class ScoringCurve:
         if (step := self._steps.get(checkpoint.checkpoint_id)) is None:
             return None
         saver = self._savers[checkpoint.checkpoint_id]
-        if saver is not None and self._is_off(checkpoint):
+        if saver is not None and self._is_abandoned(checkpoint):
             return self._of_launch(saver, alone=False).level(step)
         return self.followed.level(step)
 
-    def _is_off(self, checkpoint: CheckpointRow) -> bool:
-        """Return whether a checkpoint is on an abandoned branch: a later launch trained through its
-        step again."""
+    def _is_abandoned(self, checkpoint: CheckpointRow) -> bool:
+        """Return whether a later launch trained through a checkpoint's step again."""
         step, saver = self._steps[checkpoint.checkpoint_id], self._savers[checkpoint.checkpoint_id]
         cuts = [row.abandoned_from for row in self._series[saver]]
         is_abandoned = any(cut is not None and cut <= step for cut in cuts)
         return is_abandoned or saver in self._passing(step)[:-1]
 
     def _of_launch(self, launch_id: int, *, alone: bool) -> StepCurve:
-        """Return a launch's curve, preceded by the earlier launches' points unless `alone` is
-        set."""
+        """Return a launch's curve, after the earlier launches' points unless `alone` is set."""
         if (launch_id, alone) not in self._curves:
             parts: list[_CutSeries] = [(row, None) for row in self._series[launch_id]]
             if parts and not alone:

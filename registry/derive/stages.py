@@ -43,7 +43,7 @@ def derive(database: Database) -> list[Bug]:
     It uses short transactions, so that other writers get their turn.
     """
     with database.read() as connection:
-        if not (_raised(connection) or connection.scalar(_EARLIEST)):
+        if not (_newer_rules(connection) or connection.scalar(_EARLIEST)):
             return []
     with database.write(repeatable=True) as transaction:
         adopt_rules(transaction.connection)
@@ -56,7 +56,7 @@ def derive(database: Database) -> list[Bug]:
 
 def adopt_rules(connection: sa.Connection) -> None:
     """Mark all runs for recomputing if a rule has a newer version than was last applied."""
-    if raised := _raised(connection):
+    if raised := _newer_rules(connection):
         if "secrets" in raised:
             from registry.derive.stored_secrets import mask_stored
 
@@ -71,7 +71,7 @@ def derive_now(transaction: Transaction) -> None:
         pass
 
 
-def _raised(connection: sa.Connection) -> dict[str, tuple[int, int]]:
+def _newer_rules(connection: sa.Connection) -> dict[str, tuple[int, int]]:
     """Return the rules whose version is newer than the one that the database last applied."""
     from registry.derive import findings, lineage, scores, stored_secrets
 
@@ -86,7 +86,7 @@ def _raised(connection: sa.Connection) -> dict[str, tuple[int, int]]:
 
 
 def _advance(transaction: Transaction, bugs: list[Bug]) -> bool:
-    """Take some runs through the earliest stage that any run is waiting for."""
+    """Recompute a batch of stale runs in the earliest pending stage. False if none is left."""
     from registry.derive import findings, scores
     from registry.derive.lineage import descent, edges, search_keys
 

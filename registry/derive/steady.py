@@ -60,8 +60,7 @@ def _landmarks_of_scores(checkpoints: list[CheckpointRow], sign: int) -> str | N
 
 
 def _landmarks(curve: StepCurve, sign: int, more: list[int]) -> str:
-    """Return as JSON a curve's smoothed start, peak, trough and end, and its values at the steps in
-    `more`."""
+    """Return as JSON a smoothed curve at its start, peak, trough, end and the steps `more`."""
     first, last = curve.ends()
     steps = [first, curve.extreme(sign), curve.extreme(-sign), last, *more]
     return json.dumps(_levels_at(curve, steps))

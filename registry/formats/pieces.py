@@ -130,7 +130,7 @@ class Pieces:
             wanted = min(2 * wanted, most)
 
     def _unless_last(self, data: bytes) -> bytes | None:
-        """Return the piece if at least a whole piece follows it, else None."""
+        """Return a piece of the log, or None if too little follows it to fill another piece."""
         return data if self.bookmark.offset + len(data) + PIECE_BYTES <= self._size else None
 
     def _last_piece(self) -> str:

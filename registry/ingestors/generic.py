@@ -87,8 +87,7 @@ def _has_training_settings(folder: Folder) -> bool:
 
 
 def _is_run_by_its_log(folder: Folder) -> bool:
-    """Return whether a folder is one run on the evidence of its printed logs, such as a
-    `train.log`.
+    """Return whether a folder is one run, going by its printed logs such as `train.log`.
 
     With models, or with settings beside them, dated logs are launches of one run.
     """

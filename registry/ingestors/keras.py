@@ -95,8 +95,7 @@ def _probe_losses(stream: BinaryIO) -> str | None:
 
 
 def _loss_as_mark(loss: float) -> str | None:
-    """Return a loss as text to fingerprint a training by, or None if it has too few digits for
-    that."""
+    """Return a loss as text to fingerprint a training by, or None if it has too few digits."""
     return f"{loss:.6g}" if 0 < abs(loss - float(f"{loss:.3g}")) < 1e30 else None
 
 
@@ -143,8 +142,7 @@ def _has_board(folder: Folder) -> bool:
 
 
 def _repeats_table(logs: Folder, folder: Folder, table: str) -> bool:
-    """Return whether a subfolder holds only the TensorBoard log of the same training as the CSV
-    table."""
+    """Return whether a subfolder holds only the TensorBoard log of a CSV table's training."""
     inside = [each for _, each in logs.walk()]
     boards = [each for each in inside if "train" in each.folders and _has_board(each)]
     own = {b.folders[name].location for b in boards for name in _SPLITS if name in b.folders}
@@ -227,8 +225,7 @@ def _is_training(log: EventLog) -> bool:
 
 
 def _count_epochs(launch: LoggedLaunch) -> None:
-    """Set a launch's first and last step from its per-epoch curves, ignoring those that count
-    batches."""
+    """Set a launch's first and last step from its per-epoch curves, ignoring per-batch ones."""
     launch.first_logged_step = launch.last_step = None
     launch.cover({t: span for t, span in launch.steps.items() if "/epoch_" in f"/{t}"})
     launch.resumed = None if launch.first_logged_step is None else launch.first_logged_step > 0

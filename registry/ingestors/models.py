@@ -135,8 +135,7 @@ def _inputs(config: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _model_names(value: Any) -> list[str]:
-    """Return the paths in a mergekit model reference, which is `path`, `path+adapter` or a
-    mapping."""
+    """Return the paths in a mergekit model reference: `path`, `path+adapter` or a mapping."""
     if isinstance(value, dict):
         return [name for key in ("path", "model", "lora") for name in _model_names(value.get(key))]
     return (words(value) or "").split("+") if words(value) else []

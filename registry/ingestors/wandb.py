@@ -240,8 +240,7 @@ def _parse_summary(data: bytes) -> dict[str, Any]:
 
 
 def _bookkeeping(files: RunFiles, identity: str, log: WandbLog) -> dict[str, Any]:
-    """Return a W&B run's id, names, tags and summary-only results, to store as settings under
-    `wandb.`."""
+    """Return a run's id, names, tags and summary results, to store as settings under `wandb.`."""
     summary = (files.read(_SUMMARY, _parse_summary) or {}) | log.summary
     if "_step" in summary and not any(map(_LOG_FILE.fullmatch, files.paths)):
         cause = f"run-{identity}.wandb is missing, so there are last values but no curves"

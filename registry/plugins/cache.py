@@ -34,7 +34,7 @@ class Weights:
 
     @property
     def tells_trained(self) -> bool:
-        """Return whether it is known which matrices were trained, which needs optimizer state."""
+        """Return whether optimizer state shows which matrices were trained and which frozen."""
         return any(matrix["trained"] is not None for matrix in self.key_matrices)
 
 

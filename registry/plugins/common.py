@@ -42,8 +42,7 @@ def read_run(files: RunFiles) -> Run:
 
 
 def read_with_saves(files: RunFiles) -> tuple[Run, list[Save]]:
-    """Read a run without knowing its trainer. Also returns each checkpoint with the values stored
-    in its files."""
+    """Read a run of any trainer, and also return each checkpoint with the values in its files."""
     paths = files.paths
     launches = event_launches(files)
     by_epoch = add_tables(launches, files, paths)

@@ -144,8 +144,7 @@ def _add_final_results(index: "_CheckpointIndex", files: RunFiles, left_out: set
 def _finally_measured(
     row: dict[str, Any], path: str, index: "_CheckpointIndex"
 ) -> Checkpoint | None:
-    """Return the checkpoint that a file such as `results.json` measured, or None if that is
-    unclear."""
+    """Return the checkpoint that a file such as `results.json` measured, or None if unclear."""
     name, keys = layout.base_name(path).lower(), set(map(metric_key, row))
     saved = index.saved
     best = [checkpoint for checkpoint in saved if checkpoint.declared_best]

@@ -60,7 +60,7 @@ def read_event_logs(cache: FileCache, paths: Iterable[str]) -> list[EventLog]:
 
 
 def _is_copy(log: EventLog, other: EventLog) -> bool:
-    """Return whether two files with one name and first record are the same log, or its start."""
+    """Return whether one event file is a copy of another with its name, or of that one's start."""
     names = log.path.split("/")[:-1]
     if any(line_name(tag, "/".join(names[at:])) for tag in log.steps for at in range(len(names))):
         return False

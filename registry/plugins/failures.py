@@ -23,7 +23,7 @@ _KILLED = re.compile(
 
 
 def last_exception(text: str) -> str | None:
-    """Return the last line that names an exception, such as `ValueError: bad shape`, masked.
+    """Return the last line that names an exception, such as `ValueError: ...`, without secrets.
 
     It need not be the text's last line, since a message can have several.
     """
@@ -32,7 +32,7 @@ def last_exception(text: str) -> str | None:
 
 
 def printed_failure(ending: str) -> str | None:
-    """Return the error in a log's last lines, or else why its job was killed, masked."""
+    """Return the exception that a log ends with, or why its job was killed, without secrets."""
     killed = _KILLED.findall(ending[-_TAIL:])
     error = last_exception(ending.partition("Exception ignored")[0])
     cause: str | None = error or (masked(killed[-1].strip()) if killed else None)
@@ -40,7 +40,7 @@ def printed_failure(ending: str) -> str | None:
 
 
 def cause_in(trace: str) -> str | None:
-    """Return the exception that a trace ends with, or else its last line, masked."""
+    """Return the exception that a traceback ends with, or else its last line, without secrets."""
     return last_exception(trace) or masked(trace.strip().rpartition("\n")[2].strip()) or None
 
 

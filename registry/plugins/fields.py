@@ -52,8 +52,7 @@ def moment(value: object) -> float | None:
 
 
 def moments(timestamps: Any) -> "NDArray[np.float64]":
-    """Convert an array of timestamps in any unit to seconds since 1970, with NaN for implausible
-    ones."""
+    """Convert an array of timestamps to seconds since 1970, with NaN for implausible ones."""
     import numpy as np
 
     given = np.asarray(timestamps, np.float64)

@@ -208,8 +208,7 @@ class RunFiles:
         return File(path=path, format=format, size=self.size(path), sha256=note.get("digest"))
 
     def _keep_samples(self, digest: str | None, read: ModelFile) -> None:
-        """Cache the values sampled from a model file's weights, under the digest of those
-        weights."""
+        """Cache the values sampled from a model's weights, under the weights' digest."""
         if digest and read["samples"]:
             self._cache.samples[digest] = base64.b64decode(read["samples"])
 

@@ -47,8 +47,7 @@ class Folder:
     databases: dict[str, Entry] = field(default_factory=dict)
 
     def peek(self, name: str, probe: Probe) -> str | None:
-        """Return the result of calling `probe` on the opened file. It is cached until the file
-        changes.
+        """Call `probe` on the opened file, and cache its result until the file changes.
 
         `probe` must be a module-level function. A file that cannot be read gives None.
         """

@@ -60,8 +60,7 @@ _GENERAL_WORD = re.compile(
 
 
 def worth_a_look(names: Collection[str], *, any_name: bool) -> list[str]:
-    """Pick the names of one folder's files that may hold training curves. A dataset's folder gives
-    none."""
+    """Pick the names of a folder's files that may hold training curves, and not a dataset."""
     if not any_name and not layout.mentions(names, _LIKELY_WORDS):
         return []
     fitting = [name for name in names if name.endswith(ENDINGS) and not name.startswith(".")]
@@ -103,8 +102,7 @@ def probe_curves(stream: BinaryIO) -> str | None:
 
 
 def of_training(verdicts: dict[str, str]) -> dict[str, str]:
-    """Keep the files that hold a training's curves, given what `probe_curves` returned for each
-    path.
+    """Keep the files that hold a training's curves, given `probe_curves`' result for each.
 
     Rewards without steps may be the episodes of one evaluation, unless the name says otherwise.
     """
@@ -119,8 +117,7 @@ def of_training(verdicts: dict[str, str]) -> dict[str, str]:
 
 
 def _probe_table(stream: BinaryIO) -> str | None:
-    """Return `TABLE` and a hash of the curves' names if a file begins as a table of metrics with
-    rising steps."""
+    """Return `TABLE` and a hash of its columns if a file is a table of metrics by rising step."""
     from registry.plugins.table_reader import TableReader
 
     text = with_line_feeds(read_head(stream, limits.MIB // 16))
@@ -156,8 +153,7 @@ def _is_metric(name: str) -> bool:
 
 
 def _are_of_training(columns: Iterable[str], curves: Iterable[str]) -> bool:
-    """Return whether a table looks like a training log: it has a metric, and no column typical of a
-    dataset."""
+    """Return whether a table has a metric, and no column that is typical of a dataset."""
     curves = list(curves)
     if any(re.search(r"(train|val)\w*.loss", name.lower()) for name in curves):
         return True
@@ -216,8 +212,7 @@ def split_name(path: str) -> tuple[str, str]:
 
 
 def _series_together(verdicts: dict[str, str]) -> list[str]:
-    """Pick the files that each hold one metric's list of values, and lie beside another list of the
-    same length."""
+    """Pick the files that each hold one metric's list, beside another of the same length."""
     stems = {path: layout.base_name(path).rpartition(".")[0] for path in verdicts}
     named = {
         path: (layout.folder_of(path), verdict)
@@ -264,8 +259,7 @@ class HistoryLog:
 
 
 def read_histories(files: RunFiles, verdicts: dict[str, str]) -> list[HistoryLog]:
-    """Read the saved training histories among these files, given what `probe_curves` returned for
-    each."""
+    """Read the training histories among these files, given `probe_curves`' result for each."""
     verdicts = of_training(verdicts)
     series = [path for path, verdict in verdicts.items() if verdict.startswith(SERIES)]
     is_one_run = len({split_name(path)[1] for path in series}) == 1

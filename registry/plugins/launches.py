@@ -76,8 +76,7 @@ class LoggedLaunch(Launch):
             self.counts[name] = self.counts.get(name, 0) + log.counts[name]
 
     def add_log(self, log: LaunchLog, *, counts_training: bool = True) -> None:
-        """Add a log's curves and times to the launch, and its range of steps if `counts_training`
-        is set."""
+        """Add a log's curves and times to the launch, and its steps if `counts_training`."""
         self.add_curves(log)
         if counts_training:
             self.cover(log.steps)
@@ -288,7 +287,7 @@ def _first_own_step(launch: Launch) -> int | None:
 def make_points(
     steps: Numbers, values: Numbers, times: Any = None, order: Numbers | None = None
 ) -> "Points":
-    """Make one metric's points. `order` has rising numbers that place them among other metrics'."""
+    """Make one metric's points. `order` gives each one's position in the whole log."""
     from registry.base.points import Points
 
     return Points.of(steps, values, times, order)

@@ -120,7 +120,7 @@ def result_folder(path: str) -> str | None:
 
 
 def without_component(path: str) -> str:
-    """Return a path that is equal for the parts of one model, such as its actor and its critic."""
+    """Blank a word such as `actor` or `critic` in a path, so that one model's files match."""
     return folder_of(path) + _COMPONENT_FILE.sub("*", base_name(path), count=1)
 
 
@@ -149,8 +149,7 @@ def is_config(name: str) -> bool:
 
 
 def probe_container(stream: BinaryIO) -> str | None:
-    """Return "torch", "dcp" or "sb3" if a file's first bytes are those of such a checkpoint, else
-    None."""
+    """Return "torch", "dcp" or "sb3" if a file begins as such a checkpoint does, else None."""
     head = stream.read(1024)
     if head.startswith(b"\x80") and b"checkpoint.metadata" in head[:96]:
         return "dcp"

@@ -60,8 +60,7 @@ class Results:
     is_overwritten: bool = False
 
     def named_model(self, near: list[str], host: str) -> NamedModel:
-        """Describe the model that was evaluated, so that it can be looked up relative to the paths
-        in `near`."""
+        """Describe the evaluated model, to be looked up relative to the paths in `near`."""
         return NamedModel(
             path=self.model or "",
             near=tuple(near) if self.model else (),

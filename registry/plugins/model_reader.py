@@ -62,8 +62,7 @@ class ModelReader:
 
     @cached_property
     def _unread(self) -> dict[str, list[str]]:
-        """Return the large files that are new or changed since the last ingest, grouped by file
-        ending."""
+        """Return the large files that are new or changed since the last ingest, by ending."""
         by_ending = defaultdict(list)
         for path, (size, _) in sorted(self._cache.entries.items()):
             if size >= _LARGE or path.endswith(_INDEXES):
@@ -72,8 +71,7 @@ class ModelReader:
         return by_ending
 
     def _take_files_like(self, path: str) -> list[str]:
-        """Remove and return a large unread file and those like it in ending and size, to read them
-        in parallel."""
+        """Remove and return a large unread file, with those of its ending and about its size."""
         unread, entries = self._unread.get(path.rpartition(".")[2], []), self._cache.entries
         if path not in unread:
             return []
@@ -96,13 +94,13 @@ class ModelReader:
             return self._read(stream, path, parts, hashing=True)
 
     def _read(self, stream: BinaryIO, path: str, parts: list[str], hashing: bool) -> ModelFile:
-        """Read a model file, and add the paths of the shards and data files that it opens to
-        `parts`."""
+        """Read a model file, and add the paths of its shards and data files to `parts`."""
         from registry.formats.models import read_model
 
         folder = path[: path.rfind("/") + 1]
 
         def sibling(name: str) -> BinaryIO:
+            """Open a shard or data file beside the model file, and add its path to `parts`."""
             parts.append(folder + name)
             if folder + name not in self._cache.entries:
                 raise FormatError(f"its part {name} is missing")

@@ -173,8 +173,7 @@ class Checkpoint:
         self.score_name, self.score, self.score_direction = name, value, direction
 
     def place_on_curve(self, step: int | None) -> None:
-        """Set the step of the scoring curve at which this checkpoint was measured, or None if it
-        never was.
+        """Set the step of the scoring curve at which this checkpoint was measured, if any.
 
         For a curve that counts in another unit, such as epochs. Once one checkpoint is placed, no
         other of its behavior is looked up by its own step.

@@ -101,8 +101,7 @@ def _is_evaluation(launch: Entry) -> bool:
 
 
 def _of_this_training(launches: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
-    """Return the launches of the latest training, dropping those of earlier ones that it
-    overwrote."""
+    """Return the launches of the latest training, without those that it overwrote."""
     fresh = (e for _, e in launches if e.get("saved_weights") and not e.get("read_own_weights"))
     began = max(map(_start, fresh), default=0)
     # The launches of one job's nodes overlap.
@@ -112,8 +111,7 @@ def _of_this_training(launches: list[tuple[str, Entry]]) -> list[tuple[str, Entr
 
 
 def _are_saves_intact(launch: Entry, manifest: str, files: RunFiles) -> list[bool]:
-    """Return, for each weight file that a launch saved last and that still exists, whether it is
-    unchanged."""
+    """Return whether each of a launch's last weight files is unchanged, skipping deleted ones."""
     found = []
     for name, then in mapping(launch.get("last_saves")).items():
         path = layout.folder_of(manifest) + name

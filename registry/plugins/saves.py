@@ -240,8 +240,7 @@ def mark_by_name(saves: list[Save]) -> None:
 def _saved_together(
     models: list[tuple[int | None, Model]], pipelines: Collection[str]
 ) -> list[tuple[int | None, list[Model]]]:
-    """Group model files that were saved as one checkpoint, each group with its step. The order is
-    kept."""
+    """Group the model files that were saved as one checkpoint, each group with its step."""
     groups: dict[object, list[tuple[int | None, Model]]] = defaultdict(list)
     named = filter(None, (shards.shard_of(model.file.path) for _, model in models))
     # `model_rank8.pt` is a shard only beside `model_rank0.pt`.
@@ -279,7 +278,7 @@ def model_folders(files: RunFiles, models: list[Model]) -> list[str]:
 
 
 def add_absent(saves: list[Save], path: str, step: int | None) -> None:
-    """List a torch file that the trainer is known to have written, and that is not there."""
+    """Add to the checkpoint at `step` a file that the trainer wrote, and that is gone."""
     save = next((s for s in saves if step is not None and s.checkpoint.step == step), None)
     if save is None:
         saves.append(save := Save(Checkpoint(step=step)))
@@ -287,7 +286,7 @@ def add_absent(saves: list[Save], path: str, step: int | None) -> None:
 
 
 def _precedence(entry: tuple[int | None, Model]) -> tuple[bool, bool, bool, bool, int]:
-    """Return a sort key that puts main files first: with a step, numbered, and resumable."""
+    """Return a sort key that puts first the model file that should stand for its checkpoint."""
     step, model = entry
     path = model.file.path
     numbered = any(map(str.isdigit, path))

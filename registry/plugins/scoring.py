@@ -162,8 +162,7 @@ def _running_best(saves: list[Save]) -> Score | None:
 
 
 def _setting_best(saves: list[Save], name: str, direction: Direction) -> list[Save]:
-    """Return the checkpoints whose own score is the best-so-far value, such as `best_acc`, that
-    they store.
+    """Return the checkpoints whose stored best-so-far value, such as `best_acc`, is their own.
 
     Those are the ones named best, those of the best epoch, and those that improve on the epoch
     just before them. It is all of them if the loop saves only when it improves. It is none if the
@@ -278,8 +277,7 @@ def _shown_offset(
 
 
 def _checkpoints_with_value(saves: list[Save], metric: str, value: float) -> list[Save]:
-    """Return the checkpoints that store this value of a metric as their own, or have it in their
-    names."""
+    """Return the checkpoints that have this value of a metric, in their files or their names."""
     best = _running_best(saves)
     setters = _setting_best(saves, *best) if best else []
     stating = []

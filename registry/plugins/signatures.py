@@ -7,8 +7,7 @@ from registry.plugins.folder import Probe
 
 
 def signature(*words: AnyStr, within: int) -> Probe:
-    """Make a function for `Folder.peek` that returns "yes" if a file has all these words in its
-    first bytes.
+    """Make a check for `Folder.peek` that accepts a file with all these words near its start.
 
     Words that are given as text are found in any encoding.
     """

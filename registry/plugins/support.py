@@ -100,7 +100,7 @@ def _support_in(folder: str, step: int | None, names_in: Lister) -> Iterator[str
 
 
 def _for_step(names: list[str], step: int | None) -> list[str]:
-    """Leave out the normalizers of other steps. A trainer may save one with each checkpoint."""
+    """Drop from these file names the observation normalizers that were saved at other steps."""
     steps = {name: _STEP.findall(name) for name in names if _NORMALIZER.fullmatch(name.lower())}
     own = [name for name in steps if str(step) in steps[name]]
     normalizers = own or [name for name in steps if not steps[name]]

@@ -106,14 +106,13 @@ class TableReader:
         return bool(self._size and (self._is_named or has_steps))
 
     def names_steps(self) -> bool:
-        """Return whether its first line has a column of steps."""
+        """Return whether the table's first line has a column of steps."""
         names = "|".join(name.replace("_", "[_/ ]") for name in _STEP_COLUMNS)
         column = rf'(?i)(.*[,;\t{{])? *"?({names})("\s*:|"? *[,;\t])'
         return bool(re.match(column, self._head[:4096]))
 
     def read(self, then: dict[str, Any] | None) -> LogChunk | None:
-        """Parse the table into curves, from the top or from the bookmark `then` where the last read
-        stopped."""
+        """Parse the table into curves, from the top or from where the last read stopped."""
         if then is None:
             return self._read_all()
         with suppress(FormatError):  # from the top, it is judged with all its lines
@@ -236,8 +235,7 @@ class _Cells:
         check_value_count(self.count)
 
     def column(self, wanted: Iterable[str]) -> str | None:
-        """Return the name of the first of the `wanted` columns that the table has, in any
-        spelling."""
+        """Return the table's spelling of the first of the `wanted` columns that it has."""
         names = {key: name for name, key in reversed(self.keys.items())}
         return next((names[key] for key in wanted if key in names), None)
 
@@ -380,8 +378,7 @@ def _rising_counter(cells: _Cells) -> str | None:
 
 
 def _find_axis(cells: _Cells, so_far: _AtNewEpoch) -> tuple[str, _AtNewEpoch]:
-    """Choose the column for the x axis: the step counter, or the epoch if that counter restarts in
-    each epoch."""
+    """Choose the x axis: the step column, or the epoch if the step restarts in each epoch."""
     axis, epoch = _rising_counter(cells), cells.column(["epoch"])
     if axis is None:
         raise FormatError("no column counts steps: name one step, iteration or epoch")

@@ -40,7 +40,7 @@ class TableLog(LogFile):
 
     @property
     def is_log(self) -> bool:
-        """Return whether it was read, and is named like a log or has steps that rise."""
+        """Return whether the table could be read, and is named like a log or has rising steps."""
         if not self._cached.get("value"):
             return False
         spans = (span for log in self.launch_logs() for span in log.steps.values())
@@ -128,13 +128,12 @@ def add_tables(launches: list[LoggedLaunch], files: RunFiles, paths: Iterable[st
 
 
 def _is_coarse(table: TableLog | histories.HistoryLog) -> bool:
-    """Return whether a table counts epochs or its own entries, and so no steps."""
+    """Return whether a log's x axis counts epochs or its own entries, and not training steps."""
     return table.counts_epochs or (isinstance(table, histories.HistoryLog) and not table.axis)
 
 
 def peek(files: RunFiles, path: str, probe: Probe) -> str | None:
-    """Return the result of calling `probe` on a run's opened file. It is cached until the file
-    changes."""
+    """Call `probe` on a run's opened file, and cache its result until the file changes."""
     note = cache_of(files).note(probe.__name__, path, lambda stream, _: {"verdict": probe(stream)})
     return note.get("verdict")
 

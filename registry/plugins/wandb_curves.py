@@ -105,7 +105,7 @@ def _restore(bookmark: dict[str, Any]) -> WandbLog:
 
 
 def _possible_axes(log: WandbLog, name: str) -> list[str]:
-    """Return the columns that may count a metric's steps, the most telling first."""
+    """Return the columns that may count a metric's steps, the likeliest first."""
     if declared := _declared_axis(log, name):
         return [declared, _CALLS]
     # With several folders of event files, each has a prefix and a step of its own.

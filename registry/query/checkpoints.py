@@ -159,8 +159,7 @@ def all_files(target: Target) -> list[File]:
 
 
 def _in_step_order(target: Target) -> list[CheckpointRow]:
-    """Return a run's checkpoints by behavior and step, including leftovers of an overwritten
-    training."""
+    """Return a run's checkpoints by behavior and step, with those of an overwritten training."""
     return [c for each in target.behaviors for c in sorted(each.own(CheckpointRow), key=by_step)]
 
 

@@ -362,6 +362,7 @@ def chart_curve(
     stride = max(1, math.ceil(logged / _MOST_READ))
 
     def read(owner: StoredBehavior, series: SeriesRow) -> Sequence[Any]:
+        """Load a sample of one series' points within the chart's window."""
         return _sample(owner.facts.connection, series, spans[series.series_id], stride)
 
     stretches = _stretches(behavior, name, None, ancestors=ancestors, read=read)

@@ -70,8 +70,7 @@ def by_fingerprint(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
 
 
 def _are_bare(facts: Facts, matches: list[Match]) -> bool:
-    """Return whether all these checkpoints are stand-alone model files, and none is from a training
-    run."""
+    """Return whether all these checkpoints are stand-alone models, with no sign of training."""
     return all(facts.behavior(match.run_id, match.behavior or "").is_bare for match in matches)
 
 
@@ -142,8 +141,7 @@ def files_with(connection: sa.Connection, digest: str) -> list[FileRow]:
 
 
 def _containing(connection: sa.Connection, file: Fingerprint) -> Rows[Match]:
-    """Find the checkpoints that contain all of a file's weights, or else that the file is a cast
-    of."""
+    """Find the checkpoints that contain all of a file's weights, or else that it is a cast of."""
     from registry.formats.models import sketch
 
     if file.sketch is None:

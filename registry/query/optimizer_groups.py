@@ -62,8 +62,7 @@ def _has_rate_setting(behavior: StoredBehavior) -> bool:
 
 
 def as_set(behavior: StoredBehavior, rows: Sequence[GroupRow]) -> list[GroupRow]:
-    """Return a checkpoint's optimizer groups with their initial learning rates, before any
-    schedule.
+    """Return a checkpoint's optimizer groups with their learning rates before any schedule.
 
     PyTorch's schedulers keep that as `initial_lr`. Without it, a rate is None if it changes between
     checkpoints, or if it is the only one and the run's settings give it.

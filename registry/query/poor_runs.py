@@ -82,8 +82,7 @@ def only_got_worse(behavior: StoredBehavior) -> bool:
 
 
 def cause_of_death(behavior: StoredBehavior, lengths: UsualLengths) -> str | None:
-    """Say why a run is useless, or return None. A run with a tag, a note, an alias or a child never
-    is."""
+    """Say why a run is useless, or return None. One with a tag, note, alias or child never is."""
     facts, run = behavior.facts, behavior.run
     is_aliased = any(alias.replaced_at is None for alias in facts.of(AliasRow, run.run_id))
     tags, notes = facts.of(TagRow, run.run_id), facts.of(NoteRow, run.run_id)

@@ -125,8 +125,7 @@ def need_of(reasons: Reasons, checkpoint: CheckpointRow) -> int:
 
 
 def _keep_together(behavior: StoredBehavior, reasons: Reasons) -> None:
-    """Add a reason to keep each checkpoint that has the same step as the latest one, or as one in
-    use.
+    """Add a reason to keep each checkpoint at the same step as the latest, or as one in use.
 
     It may be another part of the same model.
     """

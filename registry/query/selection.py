@@ -53,7 +53,7 @@ def best_available(behavior: StoredBehavior) -> tuple[CheckpointRow | None, str 
 
 
 def _pick_best(checkpoints: Sequence[CheckpointRow]) -> CheckpointRow | None:
-    """Pick `@best` among one behavior's checkpoints, which are in step order and without strays.
+    """Pick `@best` among one behavior's checkpoints, which must be in step order.
 
     It is the best on record. If that is neither on disk nor kept, the top score among those that
     are stands in for it.
@@ -160,8 +160,7 @@ def _beats_whole_curve(behavior: StoredBehavior, checkpoint: CheckpointRow, sign
 
 
 def can_be_loaded(behavior: StoredBehavior, checkpoint: CheckpointRow) -> bool:
-    """Return whether a checkpoint's weights are on disk or in the vault, and not known to be NaN or
-    infinite."""
+    """Return whether a checkpoint's weights are available, and not known to be NaN or infinite."""
     return has_weights(behavior, checkpoint) and behavior.is_finite(checkpoint) is not False
 
 

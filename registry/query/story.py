@@ -58,8 +58,7 @@ _Fork = tuple[StoredBehavior, int | None, int | None]
 
 
 def tell_story(target: Target) -> Story:
-    """Return a model's history: each ancestor as a stage, with its data, its results and any skill
-    that it lost."""
+    """Return a model's history: each ancestor with its data, its results and any lost skill."""
     saved, _ = checkpoints.selected_checkpoint(target)
     if saved is None:
         raise NotFoundError(f"{target.ref} has no checkpoint, so it is no model.")
@@ -108,8 +107,7 @@ def tell_story(target: Target) -> Story:
 def _parents_first(
     fork: _Fork, parents: dict[_Fork, list[_Fork]], seen: set[_Fork]
 ) -> Iterator[_Fork]:
-    """Yield a checkpoint after all its ancestors, depth first and beginning with the main
-    parent."""
+    """Yield a checkpoint after all its ancestors, depth first and main parent first."""
     seen.add(fork)
     for parent in parents[fork]:
         if parent not in seen:
@@ -142,8 +140,8 @@ def _results_at(
 
 
 def _lost_skill(result: Evaluation, earlier: list[Evaluation]) -> Loss | None:
-    """Return the drop on a benchmark if a result is clearly worse than all its ancestors' results,
-    else None."""
+    """Return the drop on a benchmark if a result is clearly worse than each that the model
+    inherits, else None."""
     if not earlier or result.direction is None or result.value is None:
         return None
     sign = -1 if result.direction == "min" else 1

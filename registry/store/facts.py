@@ -217,8 +217,7 @@ class StoredBehavior:
 
     @property
     def traits(self) -> Traits:
-        """Return what the run's ingestor declares about its settings and metrics, such as which is
-        the seed."""
+        """Return what the run's ingestor declares, such as which setting is the seed."""
         return self.facts.traits[self.run.reader]
 
     @cached_property
@@ -233,8 +232,7 @@ class StoredBehavior:
 
     @cached_property
     def checkpoints(self) -> list[CheckpointRow]:
-        """Return the checkpoints by step, unknown first, without leftovers of an overwritten
-        training."""
+        """Return the checkpoints by step (unknown first), without an overwritten training's."""
         return sorted((c for c in self.own(CheckpointRow) if not c.is_stray), key=by_step)
 
     @cached_property
@@ -249,20 +247,17 @@ class StoredBehavior:
 
     @property
     def main_edge(self) -> tables.EdgeRow | None:
-        """Return the edge to the main parent, which step totals and curves across parents
-        follow."""
+        """Return the edge to the main parent, which totals and stitched curves follow."""
         return next((edge for edge in self.own(tables.EdgeRow) if edge.is_main), None)
 
     @property
     def is_model(self) -> bool:
-        """Return whether this is a model that no training wrote, such as a merge or a quantised
-        copy."""
+        """Return whether no training wrote this model, as with a merge or a quantised copy."""
         return self.run.kind == "model"
 
     @property
     def is_bare(self) -> bool:
-        """Return whether the run has only model files and no sign of training, like a
-        deployment."""
+        """Return whether the run has only model files and no sign of training."""
         is_dated = any(checkpoint.created_at for checkpoint in self.checkpoints)
         return self.is_model or not (self.launches or self.settings or is_dated)
 
@@ -311,8 +306,7 @@ class StoredBehavior:
 
     @cached_property
     def output_folder(self) -> list[str]:
-        """Return the case-folded parts of the output path in the run's settings, if they give
-        one."""
+        """Return the case-folded parts of the output path in the run's settings, if any."""
         names = output_folder(self.run.location, self.settings.values(), self.traits)
         return list(map(locations.folded, names))
 

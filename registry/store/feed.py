@@ -27,8 +27,7 @@ def _best_by_behavior(stored: RunRows) -> dict[str, CheckpointRow]:
 
 
 def _is_other_model(old: CheckpointRow, new: CheckpointRow) -> bool:
-    """Return whether two checkpoints differ in their weights or, without hashes, in their step or
-    score."""
+    """Return whether two checkpoints differ in weights or, without hashes, in step or score."""
     if old.weights and new.weights:
         return old.weights != new.weights
     return (old.progress, old.own_score) != (new.progress, new.own_score)

@@ -62,15 +62,14 @@ class Vault:
         return {}
 
     def read_owner(self) -> bytes | None:
-        """Return the content of the file that says which registry owns the vault, or None if there
-        is none."""
+        """Return the content of the file that names the vault's registry, or None."""
         place = f"{self._root}/{_OWNER}"
         with self._failing("read"), suppress(FileNotFoundError, NotADirectoryError):
             return b"".join(transfer.pieces_of(place))
         return None
 
     def write_owner(self, note: bytes) -> None:
-        """Write the note that says which registry the vault belongs to."""
+        """Write the file that says which registry the vault belongs to."""
         self._store(f"{self._root}/{_OWNER}", [note])
 
     def size_of(self, sha256: str) -> int | None:

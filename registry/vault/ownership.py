@@ -75,7 +75,7 @@ def _note(database: Database, connection: sa.Connection, vault: Vault) -> dict[s
 
 
 def _read(vault: Vault) -> dict[str, object] | None:
-    """Return the vault's note on its owner: None if it has none, and {} if it is damaged."""
+    """Return the vault's record of its owner: None if it has none, and {} if it is damaged."""
     if (note := vault.read_owner()) is None:
         return None
     try:

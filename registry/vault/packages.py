@@ -217,8 +217,7 @@ def _recorded(
 
 
 def _own_files(stored: Sequence[FileRow], whole: Sequence[FileRow]) -> _Listing:
-    """List a checkpoint's undamaged files, and what it lacks. A copy stands in for a missing
-    original."""
+    """List a checkpoint's intact files and what it lacks. A copy stands in for an original."""
     listing, names = _Listing(), support.fetch_names(stored)
     absent = [file for file in stored if file not in whole and file.is_lacking]
     wanted = {file.weights or file.sha256 for file in absent}

@@ -112,8 +112,7 @@ def _maskable(connection: sa.Connection, files: Sequence[PackedFile]) -> set[str
 
 
 def remembered(connection: sa.Connection, hashes: Collection[str | None]) -> dict[str | None, str]:
-    """Map the hash of each small file that the database stores to the hash of its copy with secrets
-    masked."""
+    """Map the hash of each small file in the database to that of its copy with secrets masked."""
     query = sa.select(SmallFileRow.sha256, SmallFileRow.masked_sha256)
     query = query.where(rows.among(SmallFileRow.sha256, set(filter(None, hashes))))
     return dict(connection.execute(query).all())

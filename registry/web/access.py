@@ -57,8 +57,7 @@ def _semaphore(queue: Queue) -> anyio.Semaphore:
 
 @asynccontextmanager
 async def slot_in(queue: Queue) -> AsyncIterator[None]:
-    """Wait for a free slot in a request queue, and hold it during the block. Only SQL queries time
-    out."""
+    """Wait for a free slot in a request queue, and hold it. Only SQL queries time out."""
     semaphore = _semaphore(queue)
     try:
         with anyio.fail_after(_SQL_WAIT_SECONDS if queue == "sql" else None):

@@ -106,7 +106,7 @@ def download_name(path: str) -> str | None:
 
 
 def was_trained(sampled: str | None, programs: list[Program]) -> bool | None:
-    """Return whether an optimizer was given a model's weights, or None if that was not seen.
+    """Return whether training began from a model's sampled weights, or None if that is unknown.
 
     A student that has its teacher's seed and shape is related to it, but began from other values.
     """
@@ -147,8 +147,7 @@ class Identifier:
         return self.done < len(self._asked)
 
     def identify(self, path: str, read: FileRead) -> dict[str, Any]:
-        """Return a file's hashes if they are ready, and else queue it for hashing in the
-        background."""
+        """Return a file's hashes if they are ready, and else queue it for hashing."""
         key, is_model = (path, read.stamp), holds_weights(path) and not read.is_data
         is_affordable = (
             self._models < _MOST_MODELS if is_model else read.size < _LARGEST_HASHED_DATA

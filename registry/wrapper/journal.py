@@ -48,8 +48,7 @@ class Journal:
         self.programs: dict[str, Program] = defaultdict(Program)
 
     def catch_up(self) -> bool:
-        """Read the events that the training has appended to the journal, and return whether there
-        were any."""
+        """Read the events that the training has appended, and return whether there were any."""
         before = self._offset
         with suppress(FileNotFoundError), open(self._path, "rb") as stream:
             stream.seek(before)
@@ -63,8 +62,7 @@ class Journal:
         return self._offset > before
 
     def _add_event(self, at: float, name: str, event: str, text: str, *details: Any) -> None:
-        """Record one event of the process `name`: a file read or written, its imports, an error and
-        so on."""
+        """Record one event of a process, such as a file read or written, or an error."""
         program = self.programs[name]
         if event in ("read", "data"):
             path, (size, stamp) = _resolved(text), details

@@ -116,8 +116,7 @@ def _start_witness() -> subprocess.Popen[bytes] | None:
 
 
 def _died_of(witness: subprocess.Popen[bytes] | None, number: int) -> bool:
-    """Return whether the idle helper process was killed by this signal, which the whole job then
-    got."""
+    """Return whether this signal killed the idle helper process, and so reached the whole job."""
     with suppress(subprocess.TimeoutExpired):
         return witness is not None and witness.wait(_SIGNAL_SECONDS) == -number
     return False

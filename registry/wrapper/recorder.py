@@ -230,8 +230,7 @@ class Recorder:
             resumed.update(map(_checkpoint_folder, filter(roles.is_resume_state, program.reads)))
 
         def is_own(path: str) -> bool:
-            """Return whether a file that was read is this run's own output, or was deleted from its
-            folder."""
+            """Return whether a file that was read is, or was, this run's own output."""
             is_gone = locations.is_within(path, folder) and not os.path.exists(path)
             return is_gone or path in output.files
 

@@ -63,8 +63,7 @@ class RankedRun:
         return self.behavior.curve(self.curve) if self.curve and self.is_steady else []
 
     def level_of(self, metric: str) -> Level | None:
-        """Return the smoothed value of another of the run's metrics, at the ranked checkpoint's
-        step."""
+        """Return the smoothed value of another metric at the ranked checkpoint's step."""
         step = step_on_curve(self.checkpoint) if self.checkpoint else self.step
         points = self.behavior.curve(metric)
         return SteadyCurve(points).at(step) if points[2:] and step is not None else None
@@ -107,8 +106,7 @@ def entries_by_ranking(
 
 
 def _entry_by_task_metric(scale: Scale, entry: RankedRun) -> tuple[Scale, RankedRun] | None:
-    """Return a second ranking entry, by a metric such as accuracy, for a model that was chosen by
-    its loss."""
+    """Return a second ranking entry, by accuracy or the like, for a model chosen by its loss."""
     behavior = entry.behavior
     if not is_loss(scale.metric or "") or behavior.run.rankings not in (None, "[]"):
         return None

@@ -27,8 +27,7 @@ class _FamilyNode:
 
     @property
     def end(self) -> int:
-        """Return the step at which the run's training ends, counted from the start of its family's
-        root."""
+        """Return the step at which the run ends, counted from the start of its root run."""
         return max(self.start, self.zero + (self.behavior.summary.steps or 0))
 
 

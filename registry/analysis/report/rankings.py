@@ -259,8 +259,7 @@ def _candidate_notes(entry: RankedRun, standing: str) -> str:
 
 
 def _standings(shown: Sequence[RankedRun]) -> list[str]:
-    """Return a label for each ranked run, such as "leads" or "clearly behind", by its gap to the
-    first."""
+    """Label each ranked run by its gap to the first, as in "leads" or "clearly behind"."""
     first, *others = shown
     gaps = [_gap_to_first(entry, first) for entry in others]
     if not gaps:

@@ -62,8 +62,7 @@ def _seen_names(facts: Facts, run_id: int) -> set[str]:
 
 
 def _foreign_marks(facts: Facts, run_id: int) -> list[MarkRow]:
-    """Return the fingerprints of a run's files that name another run, as a copy's do, newest
-    first."""
+    """Return a run's file fingerprints that name another run, as a copy's do, newest first."""
     named = [mark for mark in facts.of(MarkRow, run_id) if mark.run_name]
     own = _seen_names(facts, run_id) if named else set()
     foreign = [mark for mark in named if locations.folded(mark.run_name or "") not in own]

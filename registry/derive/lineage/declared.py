@@ -62,8 +62,7 @@ def _resolve(
     """Find the run and checkpoint that a loaded path means, or None if it is the run's own."""
 
     def as_parent(behavior: StoredBehavior | None, fork: forks.Fork) -> Parent:
-        """Build the `Parent` that the reference means, given its run and the checkpoint that was
-        loaded."""
+        """Build the reference's `Parent`, given the run and the checkpoint that it loaded."""
         evidence = f"{reference.source}: {reference.reason}"
         return Parent(
             behavior=behavior,
@@ -208,12 +207,12 @@ def _choose(
     if len(options) > 1:
         options = [o for o in options if are_related(child, o[1]) is not False] or options
     # In a copied tree, an absolute path still leads to the original, but means the copy.
-    first = _marks(options[0][1]) if len(options) > 1 else set()
-    twins = [o for o in options[1:] if o[0].trust != "possible" and first & _marks(o[1])]
+    first = _fingerprints(options[0][1]) if len(options) > 1 else set()
+    twins = [o for o in options[1:] if o[0].trust != "possible" and first & _fingerprints(o[1])]
     return max([options[0], *twins], key=lambda option: option[0].nearness)
 
 
-def _marks(behavior: StoredBehavior) -> set[str | None]:
+def _fingerprints(behavior: StoredBehavior) -> set[str | None]:
     """Return the fingerprints that identify a run's training, or else its weights' digests."""
     marks: set[str | None] = {mark.mark for mark in behavior.facts.of(MarkRow, behavior.run_id)}
     return marks or {checkpoint.weights_digest for checkpoint in behavior.checkpoints} - {None}
@@ -336,8 +335,7 @@ def base_rows(adapter: StoredBehavior, searched_keys: set[str]) -> Iterator[Base
 
 
 def needed_base(adapter: StoredBehavior, checkpoint: CheckpointRow) -> BaseModelRow | None:
-    """Return the base model that an adapter's checkpoint needs, or None if it holds a whole
-    model."""
+    """Return the base model that an adapter's checkpoint needs, or None if it needs none."""
     bases = adapter.own(BaseModelRow)
     if not bases:
         return None
@@ -346,8 +344,7 @@ def needed_base(adapter: StoredBehavior, checkpoint: CheckpointRow) -> BaseModel
 
 
 def base_checkpoint(adapter: StoredBehavior, base: BaseModelRow) -> CheckpointRow | None:
-    """Return the checkpoint of an adapter's base model, or None. Prefers a complete, available
-    copy."""
+    """Return the checkpoint of an adapter's base model, preferring an available copy."""
     if base.base_run_id is None or base.base_content is None:
         return None
     saved = adapter.facts.of(CheckpointRow, base.base_run_id)

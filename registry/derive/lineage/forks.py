@@ -177,8 +177,7 @@ def _save_interval(parent: StoredBehavior) -> float:
 def _saved_nothing_since(
     parent: StoredBehavior, newest: CheckpointRow, before: list[LaunchRow]
 ) -> bool:
-    """Return whether the parent's launches in `before` cannot have saved a checkpoint after
-    `newest`."""
+    """Return whether none of the launches `before` can have saved a checkpoint after `newest`."""
     step = newest.step or 0
     for launch in before:
         if (launch.ended_at or 0) >= (newest.created_at or 0) and (launch.last_step or 0) > step:

@@ -236,7 +236,7 @@ def _earlier_checkpoints(child: StoredBehavior, *tests: rows.Test) -> list[Paren
 
 
 def _behaviors_with_key(child: StoredBehavior, offer: str) -> list[StoredBehavior]:
-    """Find older models that are indexed under the search key `offer`, unless too many are."""
+    """Find the older runs that are indexed under a search key, unless there are too many."""
     ids = child.facts.connection.scalars(
         sa.select(SearchKeyRow.run_id)
         .where(SearchKeyRow.key == offer, ~SearchKeyRow.wanted, SearchKeyRow.run_id != child.run_id)

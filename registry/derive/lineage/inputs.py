@@ -64,8 +64,7 @@ def with_parent_from_inputs(
 
 
 def _parent_among_inputs(child: StoredBehavior, searched_keys: set[str]) -> Parent | None:
-    """Return the model that the child's training read and started from, or None unless exactly one
-    fits."""
+    """Return the model that the child's training read and started from, if exactly one fits."""
     from registry.formats.models.sketch import similarity
 
     read = [row for row in child.facts.of(InputRow, child.run_id) if row.may_be_parent]
@@ -140,8 +139,7 @@ def _has_other_weights(
 def _by_content(
     child: StoredBehavior, row: InputRow, places: list[str], searched_keys: set[str]
 ) -> tuple[StoredBehavior, CheckpointRow] | None:
-    """Find the checkpoint whose weights a training read. Among copies, prefer the one at a path in
-    `places`."""
+    """Find the checkpoint whose weights a training read, preferring a copy at one of `places`."""
     if row.weights is None and row.sha256 is None:
         return None
     facts = child.facts

@@ -288,8 +288,7 @@ def _without_backups(
 def is_contested(
     match: PathMatch, chosen: StoredBehavior, behaviors: list[StoredBehavior], at: float | None
 ) -> bool:
-    """Return whether the chosen parent matches a path only by its settings, while another run was
-    really there."""
+    """Return whether a parent fits a path only by its settings, while another run was there."""
     places = {place.run_id: place for place in match.places}
     if not chosen.output_folder or places[chosen.run_id].since is not None:
         return False
@@ -313,8 +312,7 @@ def was_written_to(behavior: StoredBehavior, match: PathMatch) -> bool:
 
 
 def _had_name_in_time(child: StoredBehavior, behavior: StoredBehavior, place: PlaceRow) -> bool:
-    """Return whether a possible parent had this folder name from its start, or before the child was
-    first seen."""
+    """Return whether a run had this folder name from its start, or before the child appeared."""
     was_seen = place.since is not None and place.since < child.run.first_seen_at
     return was_seen or behavior.output_folder[-1:] in ([], [place.leaf])
 
@@ -348,7 +346,7 @@ def _named_marks(behavior: StoredBehavior) -> list[MarkRow]:
 
 
 def name_at(behavior: StoredBehavior, at: float | None) -> str | None:
-    """Return the name that a run's own files last gave it before time `at`."""
+    """Return the name that a run had at time `at`, going by the paths in its own files."""
     earlier = [m for m in _named_marks(behavior) if at is None or (m.made_at or 0) <= at]
     return locations.folded(earlier[-1].run_name or "") if earlier else None
 

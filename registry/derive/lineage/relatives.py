@@ -145,8 +145,7 @@ class Family:
                 yield table.members[row], float(distances[row])
 
     def cosine(self, corner: str | None, first: str | None, second: str | None) -> float | None:
-        """Return the cosine between `first - corner` and `second - corner`, three models given by
-        digest."""
+        """Return the cosine of `first - corner` and `second - corner`, models given by digest."""
         found = [self.members.get(digest or "") for digest in (corner, first, second)]
         if found[0] is None or found[1] is None or found[2] is None:
             return None
@@ -169,8 +168,7 @@ class _Index:
         self._families: dict[int, Family] = {}
 
     def family(self, signature: int) -> Family:
-        """Return the family of models whose signatures are near this one, directly or through each
-        other."""
+        """Return the models whose similarity hashes are near this one, or near theirs."""
         if signature not in self._families:
             is_found, pending = np.zeros(len(self._signatures), bool), _as_signs([signature])
             while len(pending):
@@ -228,7 +226,7 @@ class Relatives:
         return None if signature is None else self.family(row_length, signature)
 
     def family(self, row_length: int, signature: int) -> Family:
-        """Return the stored weights that are related to those with this signature."""
+        """Return the stored models whose weights are related to those with this similarity hash."""
         if row_length not in self._indexes:
             self._indexes[row_length] = _Index(self._connection, row_length)
         return self._indexes[row_length].family(signature)

@@ -120,7 +120,7 @@ def _known_parents(behavior: StoredBehavior) -> Iterator[StoredBehavior]:
 
 
 def _is_sibling_or_child(candidate: Candidate, earliest: CheckpointRow) -> bool:
-    """Return whether another run's loss began where the child's began, or where that ended.
+    """Return whether a candidate's loss curve shows it to be a sibling or child, and so no parent.
 
     On a new task, such losses can be chance. They are taken for that if the other run came nearest
     to the child's `earliest` checkpoint only after more than twice as many steps.

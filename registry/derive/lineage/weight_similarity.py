@@ -40,8 +40,7 @@ def are_related(child: StoredBehavior, other: StoredBehavior) -> bool | None:
 
 
 def _sketches(child: StoredBehavior, other: CheckpointRow) -> tuple[str, str] | None:
-    """Return the weight samples of the child's earliest checkpoint and of another, if both have
-    them."""
+    """Return the weight samples of the child's earliest checkpoint and of another, or None."""
     own = earliest_weights(child)
     if own is None:
         return None

@@ -93,7 +93,8 @@ def decode(batch: RecordBatch) -> tuple[list[TagColumn], NDArray[np.bool_]]:
 def _times_and_steps(
     data: bytes, starts: NDArray[np.int64]
 ) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:
-    """Read each record's time and step, where its body begins, and whether it has this form."""
+    """Decode many events' times and steps at once. Also returns where each body begins, and a mask
+    of the valid ones."""
     head = at_every_byte(data, "V18")[starts].view(
         [("time_key", "u1"), ("time", "<f8"), ("step_key", "u1"), ("step", "<u8")]
     )

@@ -155,12 +155,12 @@ class Scanner:
         return RecordBatch(data, base, np.array(starts, np.int64), np.array(ends, np.int64))
 
     def _report(self, fault: _Fault, end: int) -> None:
-        """Note the stretch of bad bytes that ends here."""
+        """Record as damage the bytes from a fault up to the offset `end`."""
         self.damage.add(fault.position, f"{fault.cause}; {end - fault.position} bytes are skipped")
         self._fault = None
 
     def _judge_tail(self) -> None:
-        """Tell an unfinished write from damage, in what follows the last intact record."""
+        """Decide if the bytes after the last intact record are an unfinished write or damage."""
         if self._fault is None:
             self.torn = self.offset < self._size
         elif self._fault.is_cut or not any(read_at(self._stream, self._size - 4, 4)):
@@ -237,8 +237,7 @@ class _Chains:
         self._breaks = np.flatnonzero(following != np.append(self._places[1:], -1))
 
     def starting(self, at: int) -> NDArray[np.int64]:
-        """Return the offsets of the consecutive short records from the offset `at` on, found in
-        advance."""
+        """Return the offsets of the consecutive short records that begin at `at`, if any."""
         first = int(self._places.searchsorted(at))
         if first == len(self._places) or self._places[first] != at:
             return self._places[:0]
@@ -261,8 +260,7 @@ def _all_intact(batch: RecordBatch) -> bool:
 
 
 def _possible_headers(data: bytes) -> list[int]:
-    """List the offsets at which a record may begin. The last is where too few bytes are left to
-    tell."""
+    """List the offsets at which a record may begin, ending with the first too near the end."""
     last = len(data) - HEADER
     lengths = at_every_byte(data, "<u8")[: last + 1]
     plausible = (lengths > 0) & (lengths <= limits.EVENT_RECORD_BYTES)

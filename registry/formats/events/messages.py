@@ -162,8 +162,7 @@ def _shape(data: bytes, tensor: dict[int, tuple[int, int]]) -> list[int]:
 
 
 def _number(data: bytes, span: tuple[int, int]) -> tuple[float, Slot | None] | None:
-    """Return the value of a scalar TensorProto with its position in the bytes, or None for any
-    other tensor."""
+    """Return a scalar TensorProto's value and its offset, or None for any other tensor."""
     tensor = spans(data, *span)
     dtype = varint(data, tensor[_DTYPE][0])[0] if _DTYPE in tensor else 0
     if dtype not in _NUMERIC or any(size != 1 for size in _shape(data, tensor)):

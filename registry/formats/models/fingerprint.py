@@ -156,7 +156,7 @@ class MeasuredWeights:
         return self._measures[name].transposed or self._measures[name]
 
     def _is_computed(self, name: str) -> bool:
-        """Return whether an ONNX exporter made this tensor up."""
+        """Return whether an ONNX exporter generated a tensor, as it does for computed values."""
         return self._exported and names.is_generated(name)
 
     def _is_learned_matrix(self, name: str) -> bool:

@@ -71,8 +71,7 @@ class _Header:
         return None
 
     def _take(self, count: int) -> memoryview:
-        """Read the next `count` bytes of the header, within the file's size and the header
-        limit."""
+        """Read the next `count` bytes of the header, within its size limit."""
         start, self.at = self.at, self.at + count
         if self.at > self._blob.size:
             raise FormatError("the file is cut off")
@@ -173,8 +172,7 @@ def can_quantise(dtype: str) -> bool:
 
 
 def converted_name(tail: str, architecture: str) -> str | None:
-    """Return the name that a tensor gets in GGUF, given the end of its Hugging Face name, or
-    None."""
+    """Return a tensor's name in GGUF, given the end of its original name, or None."""
     module, _, leaf = tail.rpartition(".")
     layers = [part for part in module.split(".") if part.isdigit()]
     pattern = module.replace(f".{layers[0]}.", ".0.", 1) if layers else module
@@ -195,8 +193,7 @@ def _converted_names(architecture: str) -> dict[str, str]:
 
 
 def values_left_in_place(name: str, shape: Shape) -> int:
-    """Count the leading values of a tensor that llama.cpp's converter leaves in their original
-    order.
+    """Count the leading values of a tensor that llama.cpp's converter never reorders.
 
     For some architectures it reorders the rows of queries and keys, all but the first.
     """

@@ -48,7 +48,8 @@ def order(name: str) -> tuple[bool, str]:
 
 @lru_cache(4096)
 def tail(name: str) -> str:
-    """Return the end of a name, which stays the same when a model becomes part of another."""
+    """Return a tensor's name from its first layer list on, which stays the same if the model is
+    nested in another."""
     parts = [part for part in name.split(".") if part != "base_layer"] or [name]
     parts[-1] = _OLD_LEAVES.get(parts[-1], parts[-1])
     numbered = next((at for at, part in enumerate(parts) if part.isdigit()), len(parts) - 1)

@@ -217,8 +217,7 @@ class _Reading:
     def sweep(
         self, source: ModelSource, tensors: dict[str, Tensor], tiny: list[Tensor]
     ) -> PartFile:
-        """Read a file once, to hash it and to hash and sample each of `tensors`. Returns its size
-        and hash.
+        """Return a file's size and hash, and hash and sample `tensors` in the same pass.
 
         The same pass loads the values of counters and of the tensors in `tiny`.
         """
@@ -231,8 +230,7 @@ class _Reading:
         tensors: dict[str, Tensor],
         tiny: list[Tensor],
     ) -> None:
-        """Hash and sample `tensors`, and load those in `tiny`, in the order in which they lie in
-        the file."""
+        """Hash and sample `tensors`, and load those in `tiny`, in the file's order."""
         wanted: list[tuple[str | None, Tensor]] = [(None, tensor) for tensor in tiny]
         wanted += [(None, tensor) for _, tensor in counter_tensors(tensors)]
         budget = Budget(

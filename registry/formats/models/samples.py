@@ -44,8 +44,7 @@ class Layout:
             start += tensor.size
 
     def per_value(self, of_tensors: list[Any]) -> NDArray[Any]:
-        """Expand a list with one item for each tensor to an array with one for each sampled
-        value."""
+        """Expand a list with an item per tensor to an array with one per sampled value."""
         return np.repeat(of_tensors, [tensor.size for tensor in self.tensors])
 
     @cached_property
@@ -111,8 +110,7 @@ class Samples:
         return np.where(at < 0, np.nan, self.readings[reading][at].astype(np.float64))
 
     def signature(self) -> int:
-        """Return a 64-bit similarity hash of the weights. Related models agree in most bits, in any
-        file format.
+        """Return a 64-bit similarity hash of the weights. Related models agree in most bits.
 
         They are the signs of sums over the matrices, and so do not depend on names or order.
         """
@@ -157,8 +155,7 @@ def _read_header(packed: bytes) -> tuple[Layout, str]:
 
 @lru_cache(256)
 def thinned(layout: Layout, count: int) -> Layout:
-    """Return a smaller layout that keeps about `count` sampled values, spread over all the
-    matrices."""
+    """Return a smaller layout with about `count` sampled values, spread over all matrices."""
     matrices = [tensor for tensor in layout.tensors if tensor.is_matrix]
     most = math.ceil(count / len(matrices))
     return Layout(layout.architecture, (t._replace(size=min(t.size, most)) for t in matrices))

@@ -152,7 +152,7 @@ def _is_matrix(shape: Shape) -> bool:
 
 @lru_cache(16)
 def _choose(tensors: tuple[tuple[str, str, Shape, bool], ...]) -> tuple[Sampled, ...]:
-    """Decide which tensors are kept, and how many values of each. Experts are left out first."""
+    """Decide which tensors to sample, and how many values of each. Experts are left out first."""
     ranked = sorted(tensors, key=lambda each: (names.is_expert(each[0]), names.order(each[0])))
     ranked = ranked[:_MOST_TENSORS]
     matrices = sum(_is_matrix(shape) for _, _, shape, _ in ranked)

@@ -73,8 +73,7 @@ def _plain_form(encoded: str) -> float | str:
 
 
 def _read_torch(member: ZipMember, scratch: Scratch, budget: Budget) -> Contents:
-    """Read a torch file, in the zip or the legacy format, that lies inside a Stable-Baselines3
-    zip."""
+    """Read a torch file, zip or legacy, that lies inside a Stable-Baselines3 zip."""
     if pytorch.LEGACY_MAGIC in bytes(member.read(0, min(32, member.size))):
         return pytorch.read_legacy(member, budget)
     members = read_directory(member, scratch)

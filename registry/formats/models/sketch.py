@@ -60,8 +60,7 @@ def encode(
 
 
 def similarity(a: str, b: str) -> float | None:
-    """Return the median correlation of the matrices that two models' weight samples share, or
-    None."""
+    """Return the median correlation of the matrices in two models' weight samples, or None."""
     first, second = _decode(a), _decode(b)
     if first is None or second is None or not (pairs := _match(first, second)):
         return None
@@ -80,8 +79,7 @@ def distance(a: str, b: str) -> float | None:
 
 
 def relation(a: str, b: str) -> Literal["subset", "cast"] | None:
-    """Tell from two models' weight sketches whether `a` is a subset or a cast of `b`, or return
-    None.
+    """Tell from two models' weight samples whether `a` is a subset or a cast of `b`.
 
     "subset": each of its weights is bit for bit among b's, as in an export, or in an equal model.
 
@@ -114,7 +112,7 @@ class SketchIndex:
         self._matrices = _by_matrix(sketches)
 
     def related(self, sketches: Sequence[str | None], least: float) -> Iterator[list[int]]:
-        """Yield for each sketch the positions of the indexed ones that are related to it.
+        """Yield, for each model's weight sample, the positions of the indexed models related to it.
 
         Two are related if half of the matrices that they share correlate by `least` or more.
         """
@@ -132,7 +130,7 @@ class SketchIndex:
 
 
 def _by_matrix(sketches: Sequence[str | None]) -> dict[int, tuple[list[int], NDArray[np.float32]]]:
-    """Return for each matrix's key the positions of the sketches with it, and their samples."""
+    """Index weight samples by matrix: the positions of the models with it, and their values."""
     found = defaultdict(list)
     for position, text in enumerate(sketches):
         if sketch := _decode(text or ""):
@@ -159,7 +157,7 @@ class _Sketch:
 
     @property
     def usable(self) -> bool:
-        """Return whether it has any sampled matrix to compare."""
+        """Return whether the sketch has any sampled matrix to compare."""
         return bool(self.by_name)
 
     @cached_property

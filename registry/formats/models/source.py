@@ -41,8 +41,7 @@ class Blob(Protocol):
 
     @property
     def position(self) -> int:
-        """Return roughly where these bytes lie in the file, so that blobs can be read front to
-        back."""
+        """Return roughly where the blob lies in the file, so that reads can go in order."""
 
     def read(self, offset: int, count: int) -> memoryview: ...
 
@@ -100,8 +99,7 @@ class ModelSource:
         return self._buffer[:count]
 
     def read_in_order(self) -> None:
-        """Start hashing the file as it is read, so that one pass gives both its tensors and its
-        hash."""
+        """Start hashing the file as it is read, so that one pass gives tensors and hash."""
         self._in_order = self._hash is not None
 
     def sha256(self) -> str | None:

@@ -108,7 +108,7 @@ def _name(key: Any) -> str:
 def _candidate(
     node: Any, path: Path, children: list[tuple[str, Any]], budget: Budget
 ) -> _Candidate | None:
-    """Judge whether a node's tensors may be the model's, and how certain that is."""
+    """Return a pickle node's tensors as a candidate for the model's, with a certainty, or None."""
     if not children or not _NEVER_MODEL.isdisjoint(path):
         return None
     state = getattr(node, "state", None) if type(node) is Ordered else None
@@ -198,8 +198,7 @@ def _module_tensors(
 
 
 def _adopt(contents: Contents, candidates: list[_Candidate]) -> None:
-    """Add to `contents` the tensors of those parts of the checkpoint that most surely are the
-    model.
+    """Add to `contents` the tensors of the checkpoint's parts that most surely are the model.
 
     The keys above them become part of their names only where they tell them apart.
     """

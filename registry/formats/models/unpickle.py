@@ -219,7 +219,7 @@ class Decoder:
         marks: list[int],
         memo: dict[int, Any],
     ) -> int:
-        """Carry out one of the less common instructions, and return the position after it."""
+        """Carry out one of the less common pickle opcodes, and return the position after it."""
         if op in _COUNTED:
             length, convert = _COUNTED[op]
             start = at + length.size

@@ -18,8 +18,7 @@ _JOB_FOLDER = re.compile(r"(?i).*(slurm|sbatch|jobs?|logs?)")
 def hand_over_captures(
     runs: dict[str, FoundRun], entries: dict[str, Entries], probes: Probes
 ) -> None:
-    """Remove from `runs` the console captures, such as `slurm-7.out`, that may be the output of
-    another run.
+    """Remove from `runs` the console logs, such as `slurm-7.out`, that may be another run's.
 
     One that repeats a run's own log becomes a file of that run. One that lies above a run without
     a printed log may be that run's, and so is left unread.
@@ -52,8 +51,7 @@ def hand_over_captures(
 
 
 def _is_capture(run: FoundRun) -> bool:
-    """Return whether a found run is only a log with a generic name, such as `nohup.out` or
-    `train.log`."""
+    """Return whether a found run is only a log with a generic name, such as `nohup.out`."""
     name = locations.leaf(run.location)
     return run.reader == catalog.LOOSE_LOG and (
         finding.is_capture(name) or finding.has_usual_name(name)

@@ -160,8 +160,7 @@ def join_ties(surveys: list[Survey], probes: Probes) -> None:
 
 
 def _listing_digest(found: FoundRun, entries: Entries) -> str:
-    """Hash the names, sizes and modification stamps of a run's files, to tell whether any has
-    changed."""
+    """Hash the names, sizes and change times of a run's files, to tell if any has changed."""
     listing = [*sorted((entries | found.support).items()), *sorted(found.patterns.items())]
     return xxhash.xxh3_128_hexdigest(ascii(listing).encode())
 
@@ -178,8 +177,7 @@ def _support_beside(folder: Folder, parts: Collection[str]) -> Entries:
 
 
 def _add_partners(result: Survey, scanner: TreeScanner, probes: Probes) -> None:
-    """Add to a scan the folders outside of its path that an earlier ingest joined to a run inside
-    it."""
+    """Add the folders outside of the scan that an earlier ingest joined to a run inside it."""
     pending, seen = list(result.runs), dict[str, Survey]()
     while pending:
         for location in ties.partners(pending.pop(), result.probes):
@@ -307,8 +305,7 @@ class _RunSearch:
         return tree
 
     def _search(self, tree: Tree, pending: list[tuple[str, Folder]]) -> None:
-        """Look for runs in the pending folders, and in all folders below them that belong to no
-        run."""
+        """Look for runs in the pending folders, and in all unclaimed folders below them."""
         linked_saves = []
         while pending or self._stores:
             path, folder = (pending or self._stores).pop()
@@ -433,8 +430,7 @@ class _RunSearch:
         found.hidden = tuple(locations.relative(each, folder.location) for each in unseen)
 
     def _without_standalone_files(self, tree: Tree, path: str, folder: Folder) -> Entries:
-        """Add files such as GGUF models as runs of their own, and return the folder's other
-        files."""
+        """Add files such as GGUF models as runs of their own, and return the other files."""
         rest = dict(folder.files)
         for reader, endings in catalog.having("standalone_endings").items():
             for name in (name for name in folder.files if name.lower().endswith(endings)):

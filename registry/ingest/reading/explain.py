@@ -46,8 +46,7 @@ def explain(path: str) -> list[Explanation]:
 
 
 def _explain_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
-    """Read a run without hashing, and yield an explanation of it and of each of its files and
-    curves."""
+    """Read a run without hashing, and yield an explanation of it, its files and its curves."""
     entries = scan.entries[found.location]
     reading = read_run(Task(found, entries, hashing=False))
     if isinstance(reading, Failure):
@@ -68,8 +67,7 @@ def _explain_run(found: FoundRun, scan: Survey) -> Iterator[Explanation]:
 
 
 def _why_claimed(found: FoundRun, scan: Survey) -> str:
-    """Say which files made an ingestor recognise a run, found by leaving out all that it can do
-    without."""
+    """Say which files made an ingestor recognise a run, by leaving out all that it can spare."""
     if (folder := scan.claimed.get(found.location)) is None:
         return "It is the first reader to know this file by its content."
     claim = catalog.readers()[found.reader].ingestor.claim
@@ -110,8 +108,7 @@ def _has_points(log: LogNote) -> bool:
 
 
 def _log_uses(kind: str, note: Note, problem: str | None) -> Iterator[tuple[str, str]]:
-    """Yield `registry explain`'s rows for a log: one for the file, and one for the curves from each
-    form of line."""
+    """Yield a row that explains a log, and one for the curves from each form of line in it."""
     log: LogNote = note["value"]
     facts, points = log["bookmark"], defaultdict[str, int](int)
     for launch in log["launches"]:

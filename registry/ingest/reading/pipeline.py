@@ -283,8 +283,7 @@ class _Sender:
             yield self._store(batch)
 
     def _store(self, results: list[tuple[Task, Result]]) -> int:
-        """Store one batch of runs, checking files or reading runs again for as long as the database
-        side asks."""
+        """Store one batch of runs, checking or reading files again while the database asks."""
         tasks = {task.found.location: task for task, _ in results}
         pending = [result for _, result in results]
         places: dict[str, Reading | bool] = {}
@@ -304,8 +303,7 @@ class _Sender:
         return len(results)
 
     def _look_at(self, run: KnownRun) -> Reading | bool:
-        """Check what is now at a stored run's location, for the database side to tell a move from a
-        copy.
+        """Check what is now at a stored run's location, to tell a move from a copy.
 
         Returns True if it is unchanged or cannot be seen, False if it holds no run, else its
         reading.

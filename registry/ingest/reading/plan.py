@@ -30,7 +30,7 @@ class Plan:
 
 
 def sign(found: FoundRun, survey: Survey, *, hashing: bool) -> None:
-    """Set a run's signature, which changes with the readers' versions and the ingest's options.
+    """Record the readers' versions and the options on a run, so that a change rereads it.
 
     A run with an unreadable part gets no signature, and so is read again.
     """
@@ -119,8 +119,7 @@ def _is_current(stored: KnownRun, found: FoundRun) -> bool:
 
 
 def _has_vanished(run: KnownRun, surveys: list[Survey]) -> bool:
-    """Return whether a stored run that the scan did not find is really gone, and not just outside
-    of the scan."""
+    """Return whether a stored run that the scan did not find is gone, and not just out of view."""
     if any(each.covers(run.location) for each in surveys):
         return True
     # It was reached through a symbolic link.

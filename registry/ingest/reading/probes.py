@@ -39,16 +39,14 @@ class Probes:
         self.unreadable: dict[str, str] = {}
 
     def load(self, folder: str) -> None:
-        """Fetch from the database what earlier scans found out about the files below a folder,
-        once."""
+        """Fetch what earlier scans found out about the files below a folder, once."""
         if self._loaded.isdisjoint(locations.upwards(folder)):
             self._loaded.add(folder)
             for each in self._recall(folder):
                 self._known.setdefault((each.location, each.probe), each)
 
     def peek(self, location: str, entry: Entry, probe: Probe) -> str | None:
-        """Return the result of calling `probe` on the opened file. It is cached until the file
-        changes."""
+        """Call `probe` on the opened file, and cache its result until the file changes."""
         if entry[0] == NOT_REGULAR:
             return None
         name = f"{probe.__module__}.{probe.__qualname__}"

@@ -18,8 +18,7 @@ _SAVING_SECONDS = 60
 
 
 def find_results(survey: Survey) -> dict[str, Results]:
-    """Read the lm-eval result files that a scan found, by location. Unreadable ones are added to
-    its failures."""
+    """Read the lm-eval result files that a scan found, by location, and report bad ones."""
     found = {}
     for location, entry, files_beside in _json_files(survey):
         if not lm_eval.may_hold_results(location, files_beside):

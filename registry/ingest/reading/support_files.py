@@ -14,8 +14,7 @@ from registry.plugins.support import find_support, is_support, is_support_folder
 
 
 def add_support_files(run: Run, cache: FileCache) -> dict[str, bytes]:
-    """Attach to each checkpoint on disk the files needed to load it, such as configs and
-    tokenizers.
+    """Attach to each checkpoint on disk the configs and tokenizers that are needed to load it.
 
     Returns the masked content of each small file that was read now, by the hash of the original.
     """

@@ -177,8 +177,7 @@ class BatchMerge:
         return run.host not in ("", self._batch.host) and run.witness not in self._witnesses
 
     def _is_untouched(self, run: RunRow) -> bool:
-        """Return whether a stored run is known to be still at its location, with no need to compare
-        files."""
+        """Return whether a stored run is surely at its location, without comparing files."""
         was_seen = (run.seen_at or 0) >= self._batch.scanned_at
         is_there = was_seen or self._batch.places.get(run.location) is True
         return run.presence == "present" and (is_there or self._is_foreign(run))

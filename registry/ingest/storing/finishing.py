@@ -138,8 +138,7 @@ def _with_unread_results(closing: Closing, files: dict[str, ResultFileRow]) -> C
 
 
 def _store_results(transaction: Transaction, closing: Closing) -> Closing:
-    """Store the evaluation files that a scan found, and attach all stored results to their
-    checkpoints."""
+    """Store the evaluation files that a scan found, and attach results to their checkpoints."""
     connection = transaction.connection
     rows.replace(connection, *(found.values() for found in _result_files(connection, closing)))
     result_files.update_results(transaction)

@@ -60,7 +60,7 @@ def lookup_keys(reading: Reading) -> set[str]:
 
 
 def _names_and_sizes_key(reading: Reading) -> str:
-    """Hash a reading's file names and sizes, to know a copy even if no file is whole."""
+    """Hash a run's file names and sizes, to recognise a copy even if no file can be read."""
     if reading.sources:
         return reading.found.listing
     saved = (c for behavior in reading.run.behaviors for c in behavior.checkpoints)
@@ -166,8 +166,7 @@ class PossibleRun:
         return False
 
     def _is_replaced(self) -> bool:
-        """Return whether the folder has a different log and different models from the stored
-        run's."""
+        """Return whether the folder's log and models both differ from the stored run's."""
         old = [c for c in self.stored[CheckpointRow] if c.is_complete or c.weights]
         new = [
             checkpoint
@@ -210,8 +209,7 @@ class PossibleRun:
         return max(self.stored[MarkRow], key=lambda mark: mark.made_at or 0).mark in self.shared
 
     def _is_traced(self) -> bool:
-        """Return whether the stored run's files are intact in this folder, and enough of them to
-        identify it.
+        """Return whether the folder has the stored run's files intact, and enough to tell by.
 
         A run of which little or nothing could be read would be intact in any folder.
         """

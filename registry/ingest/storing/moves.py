@@ -59,8 +59,7 @@ def parts_before_moves(
 
 
 def _moved_tree(before: str, now: str) -> tuple[str, str] | None:
-    """Given a run's old and new location, return the old and new location of the parent folder that
-    was moved."""
+    """Return the old and new path of the parent folder that was moved, given those of a run."""
     old, new = before.split("/"), now.split("/")
     kept = locations.shared(old[::-1], new[::-1])
     return ("/".join(old[:-kept]), "/".join(new[:-kept])) if kept else None

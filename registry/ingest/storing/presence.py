@@ -55,7 +55,7 @@ def new_run(run_id: int, found: FoundRun, seen_at: float, absent_at: float | Non
 
 
 def arrived(stored: RunRows, found: FoundRun, own_name: str | None) -> RunRows:
-    """Return a run marked as present at the place where it was found."""
+    """Return a stored run's rows, marked as present at the location where it was found."""
     result = stored.copy()
     run = result.run
     run.presence, run.gone_at = "present", None
@@ -220,7 +220,7 @@ def _identity(row: CheckpointRow) -> object:
 def assign_overwritten_files(
     earlier: list[RunRows], reading: Reading
 ) -> tuple[list[RunRows], Reading]:
-    """Find the reading's files that belong to overwritten runs, and give them back.
+    """Separate the files that overwritten runs left in a folder from its present run's.
 
     Returns those runs with only these files on disk, and the reading without them.
     """

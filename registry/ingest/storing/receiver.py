@@ -272,8 +272,7 @@ def _store_weights(connection: sa.Connection, readings: list[Reading]) -> None:
 
 
 def _store_samples(connection: sa.Connection, readings: list[Reading]) -> None:
-    """Store the sampled weights that the database lacks, with the signature by which related models
-    are found."""
+    """Store the sampled weights that the database lacks, with their similarity hashes."""
     read = {digest: data for each in readings for digest, data in each.samples.items()}
     if not read:
         return

@@ -236,7 +236,7 @@ class TrainingReader:
         return (paths[0] if paths else ""), {}
 
     def _reference_adapter(self) -> str | None:
-        """Return the digest of the frozen adapter that TRL saves: the one that it began with."""
+        """Return the digest of the starting adapter, of which TRL saves a frozen copy."""
         paths = (p for p in self._files.paths if roles.is_reference_adapter(p))
         path = min((p for p in paths if layout.surely_model(base_name(p))), key=len, default=None)
         return self._files.model(path).file.weights if path else None

@@ -86,8 +86,7 @@ def has_summary(keys: Collection[str]) -> bool:
 
 
 def logged_name(key: str) -> str:
-    """Return a metric's name as the Trainer writes it to TensorBoard: `eval/loss` for
-    `eval_loss`."""
+    """Return a metric's name as the Trainer logs it to TensorBoard, such as `eval/loss`."""
     split, _, rest = key.partition("_")
     return f"{split}/{rest}" if split in ("eval", "test") and rest else f"train/{key}"
 

@@ -96,7 +96,7 @@ class Metadata:
         return max([*times, *(self.span or ())], default=None)
 
     def covers(self, launched_at: float | None) -> bool:
-        """Return whether these files were written after a launch at that time."""
+        """Return whether the metadata files were written after a launch at this time."""
         if self.status is None and self.configuration is None and self.timers is None:
             return False
         if launched_at is None or self.written_at is None:

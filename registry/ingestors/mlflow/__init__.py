@@ -117,8 +117,7 @@ class MLflow:
 
 
 def _bookkeeping(record: RunRecord, tags: dict[str, str]) -> dict[str, Any]:
-    """Return an MLflow run's id, experiment, status and tags, to store as settings under
-    `mlflow.`."""
+    """Return a run's id, experiment, status and tags, to store as settings under `mlflow.`."""
     found = {"run_id": record.id, "experiment": record.experiment, "status": record.status}
     for key, value in tags.items():
         if key not in _BULKY_TAGS:

@@ -66,8 +66,7 @@ class RunRecord:
 
 
 def artifact_places(uri: str, owner: str, homes: Iterable[str]) -> Iterator[str]:
-    """Yield the local folders that an artifact URI may stand for, under each of the folders
-    `homes`."""
+    """Yield the local folders that an artifact URI may stand for, under each of `homes`."""
     names = path_parts(uri)
     if owner not in names or ".." in names:
         return

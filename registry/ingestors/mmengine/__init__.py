@@ -165,8 +165,7 @@ def _launches(files: RunFiles, session: Session) -> list[LoggedLaunch]:
 
 
 def _parent(trainings: list[Session], launches: list[LoggedLaunch], folder: str) -> list[Reference]:
-    """Return a reference to the model that the last training loaded, ignoring resumes from its own
-    folder."""
+    """Return a reference to the model that the last training loaded, ignoring its own resumes."""
     for session in reversed(trainings):
         settings, facts, reason = session.settings, session.facts, "load_from"
         text = facts.get("loaded") or words(settings.get("load_from"))

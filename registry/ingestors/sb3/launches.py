@@ -333,8 +333,7 @@ def add_evaluations(
 
 
 def _by_training(points: list[tuple[int, float]]) -> list[_Rewards]:
-    """Split evaluation rewards into one dict per training. A step that does not rise begins a new
-    one."""
+    """Split evaluation rewards into a dict per training, wherever the step does not rise."""
     rows = restarting_at_repeats([Row(step, {REWARD: reward}) for step, reward in points])
     return [{row.step: row.values[REWARD] for row in part} for part in split_rows(rows)]
 

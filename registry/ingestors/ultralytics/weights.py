@@ -81,7 +81,7 @@ def _measurements(save: Save, log: Log, *, is_overwritten: bool) -> dict[str, fl
 
 
 def _joined(saves: list[Save]) -> list[Save]:
-    """Merge the saves that have the same epoch and date into one checkpoint.
+    """Merge the weight files that have the same epoch and date into one checkpoint.
 
     Their digests may differ, since stripping the optimizer rewrites a file.
     """

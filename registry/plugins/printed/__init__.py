@@ -98,8 +98,7 @@ class PrintedLog(LogFile):
 
     @property
     def facts(self) -> Facts:
-        """Return what the log states besides its curves, such as its settings, final results and
-        last epoch."""
+        """Return what the log states besides curves, such as settings and final results."""
         return cast(Facts, self._note["bookmark"])
 
     @property
@@ -166,8 +165,7 @@ def add_printed_logs(launches: list[LoggedLaunch], files: RunFiles) -> Printed:
 
 
 def _own_trainings(files: RunFiles, training: list[PrintedLog]) -> list[PrintedLog]:
-    """Return a run's printed logs, oldest first, without duplicates and those that are separate
-    runs."""
+    """Return a run's printed logs, oldest first, without duplicates and other runs' logs."""
     others = set()
     for folder, group in groupby(training, lambda log: layout.folder_of(log.path)):
         names = finding.separate_trainings(layout.base_name(log.path) for log in group)

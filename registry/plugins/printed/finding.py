@@ -78,15 +78,13 @@ def has_usual_name(name: str) -> bool:
 
 
 def separate_trainings(names: Iterable[str]) -> list[str]:
-    """Return the logs of one folder that are each a separate run: those with custom names, if there
-    are several."""
+    """Return a folder's logs that are each a run: those with custom names, if there are several."""
     named = [name for name in names if not has_usual_name(name) and not is_capture(name)]
     return named if len(named) > 1 else []
 
 
 def training_logs_in(folder: Folder) -> dict[str, str]:
-    """Return the training logs directly in a folder, each with whether it starts or resumes a
-    training."""
+    """Return the training logs directly in a folder, each with whether it starts or resumes."""
     verdicts = ((name, folder.peek(name, probe_training)) for name in possible_logs(folder))
     return {name: verdict for name, verdict in verdicts if verdict}
 
@@ -119,8 +117,7 @@ def possible_logs(folder: Folder) -> list[str]:
 
 
 def probe_training(stream: BinaryIO) -> str | None:
-    """Return `START` or `RESUME` if a text file begins as the log of a new or a resumed training,
-    else None."""
+    """Return `START` or `RESUME` if a text is the log of a new or a resumed training, or None."""
     head = searchable(stream.read(_MANY_BYTES))
     if not _DECIMAL.search(head) or not _COUNTER.search(head.lower()) or "```" in head[:_FEW_BYTES]:
         return None
@@ -175,8 +172,7 @@ def probe_metric_lines(stream: BinaryIO) -> str | None:
 
 
 def _has_counted_values(text: str) -> bool:
-    """Return whether a text has many lines of one form with an evenly rising counter and changing
-    values.
+    """Return whether many lines of one form have an evenly rising counter and changing values.
 
     That is how a training's lines look in any language, and whatever its metrics are called.
     """

@@ -53,8 +53,7 @@ def _steps_by_bar(scanner: Scanner, epochs: dict[int, float]) -> dict[int, int]:
 
 
 def _counted_steps(scanner: Scanner, epochs: dict[int, float]) -> dict[int, int]:
-    """Return a step for each row, by counting training lines from 1. The count goes back where the
-    epoch does."""
+    """Number the training lines from 1, as steps. The count goes back where the epoch does."""
     metrics = (series.rows for key, series in scanner.series.items() if key != _EPOCH)
     training = set(max(metrics, key=len, default=()))
     steps, passed = {}, list[float]()

@@ -198,8 +198,7 @@ def template_of(line: str, columns: list[str] | None = None) -> Template:
 
 
 def _mark_best_so_far(found: Template, line: str) -> None:
-    """Treat a line such as `Best so far: epoch 3, val acc 0.9` as `best_` metrics, without an epoch
-    or step."""
+    """Treat a line such as `Best so far: epoch 3, acc 0.9` as `best_` metrics with no epoch."""
     counts = [counter.at.start for counter in (found.epoch, found.step) if counter]
     first = min([*counts, *(at.start for at in found.metrics.values())], default=0)
     if counts and _RECALLED.search(line, 0, first):
@@ -251,8 +250,7 @@ def _averages_only(found: Template, line: str) -> Template:
 
 
 def template_by(pattern: re.Pattern[str], line: str) -> Template:
-    """Find a line's epoch, step and metrics with a user's regular expression, whose named groups
-    are numbers."""
+    """Find a line's epoch, step and metrics by the named groups of a user's regex."""
     found = Template(opens_launch=bool(OPENING.search(line)))
     if match := pattern.search(line):
         numbers = (
@@ -273,8 +271,7 @@ def _blanked(line: str, begin: int, end: int) -> str:
 
 
 def _without_bar(line: str, found: Template) -> str:
-    """Replace a progress bar in a line with spaces, except for its count, and record that count in
-    `found`."""
+    """Blank a line's progress bar except for its count, and record that count in `found`."""
     if (bar := _BAR.search(line)) is None:
         return line
     if bar["count"]:
@@ -325,8 +322,7 @@ def _table_row(found: Template, line: str, columns: list[str]) -> list[Value] | 
 
 
 def _labelled_numbers(found: Template, line: str) -> list[Value]:
-    """Return the named numbers in a line, such as `loss: 0.5`, and record its epoch and step in
-    `found`."""
+    """Return a line's named numbers, such as `loss: 0.5`, and set the epoch and step in `found`."""
     values, unsure = list[Value](), list[Value]()
     end, counter, listed = _add_bare_counts(found, line), None, list[Value]()
     for number in _NUMBER.finditer(line, end):
@@ -365,8 +361,7 @@ def _labelled_numbers(found: Template, line: str) -> list[Value]:
 
 
 def _add_bare_counts(found: Template, line: str) -> int:
-    """Record in `found` the bracketed epoch and step that a line begins with, and return where they
-    end."""
+    """Record in `found` the bracketed epoch and step that open a line, and return their end."""
     if (bare := _BARE_COUNTS.match(line)) is None:
         return 0
     at = {name: slice(*bare.span(name)) for name, text in bare.groupdict().items() if text}
@@ -377,8 +372,7 @@ def _add_bare_counts(found: Template, line: str) -> int:
 
 
 def _add_counter(found: Template, name: str, number: re.Match[str]) -> Counter | None:
-    """Record a whole number in `found` as the line's epoch or step, if its name says that it is
-    one."""
+    """Record a number in `found` as the line's epoch or step, if its name says that it is one."""
     key, at = metric_key(name).strip("_"), slice(*number.span())
     scale = _SCALES.get(number.string[number.end() : number.end() + 1], 1)
     # Among fractions, the Hugging Face Trainer prints a whole epoch as `'1'`.
@@ -405,8 +399,7 @@ def _set_step(found: Template, counter: Counter) -> Counter:
 
 
 def _is_metric(value: Value, line: str) -> bool:
-    """Return whether a named number in a line is a metric, and not prose, a time, a secret or
-    ambiguous."""
+    """Return whether a named number is a metric, and not prose, a time, a secret or ambiguous."""
     name = value.name
     is_prose = name.count(" ") >= _LONGEST_NAME or _PROSE.search(name)
     # In a line without a decimal point, `0,512` may have a decimal comma.
@@ -418,8 +411,7 @@ def _is_metric(value: Value, line: str) -> bool:
 
 
 def _add_metrics(found: Template, line: str, values: list[Value]) -> None:
-    """Record a line's metrics in `found`, each prefixed with the split (train, val, test) named
-    before it."""
+    """Record a line's metrics in `found`, each prefixed with the data split named before it."""
     starts = [max(line.rfind(value.name.split()[0], 0, value.at.start), 0) for value in values]
     tag = _SPLIT_TAG.search(line)
     split = found.split = tag[1] if tag else _last_split(line[: min(starts, default=None)])

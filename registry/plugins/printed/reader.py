@@ -193,8 +193,7 @@ def _precedes_each_epoch(scanner: Scanner, key: SeriesKey) -> bool:
 
 
 def _epochs_and_steps(scanner: Scanner, axis: _Axis) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return each row's epoch, and its position on the x axis. A negative position means that it
-    has none."""
+    """Return each row's epoch, and its position on the x axis, negative if it has none."""
     rows = scanner.rows
     epochs, steps, has_step = _column(rows.epoch), _column(rows.step), _column(rows.has_step) > 0
     if axis.ahead:

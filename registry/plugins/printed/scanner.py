@@ -153,8 +153,7 @@ class Scanner:
         check_value_count(self._values)
 
     def _template(self, line: str, mask: object) -> Template:
-        """Return where a line has its numbers, cached for all lines that differ only in their
-        values."""
+        """Return where a line has its numbers. Lines that differ only in values share that."""
         if self.pattern:
             self._targets.clear()
             return template_by(self.pattern, line)
@@ -180,8 +179,7 @@ class Scanner:
         self._targets.clear()
 
     def _add_line(self, line: str, template: Template) -> None:
-        """Update the current epoch, step and split from a line, and add its metrics as a row if it
-        has any."""
+        """Update the current epoch, step and split from a line, and record any metrics."""
         if template.cell:
             self.box.append((template.cell.name, line[template.cell.at]))
             return
@@ -292,15 +290,13 @@ class Scanner:
         return position.epoch != UNKNOWN and (is_named or is_within_epoch)
 
     def _keep_text_line(self, line: str) -> None:
-        """Remember a line that shows no training progress, since it may hold settings or an
-        error."""
+        """Remember a line that shows no progress, since it may hold settings or an error."""
         if len(self.head) < _HEAD_LINES:
             self.head.append(line)
         self.tail.append(line)
 
     def _add_row(self, line: str, template: Template) -> None:
-        """Record a line's metrics at the current epoch and step, as a new row or over a running
-        average's."""
+        """Record a line's metrics at the current step, replacing a running average there."""
         position, rows, row = self.position, self.rows, len(self.rows.step)
         has_counter = template.epoch or template.step or template.has_fraction
         if template.shows_progress and (
@@ -372,8 +368,7 @@ class Scanner:
             self.tail.clear()
 
     def _find_targets(self, line: str, template: Template) -> list[tuple[Series, slice]]:
-        """Return, for each metric in a line, the series to append to and the slice of the line with
-        its value."""
+        """Return for each metric in a line the series to append to, and its value's slice."""
         counter = "epoch" if template.epoch else ""
         if template.step or template.has_fraction:
             counter = "step"

@@ -166,8 +166,7 @@ class CheckpointRow(TableRow):
 
     @property
     def weights_digest(self) -> str | None:
-        """Return the digest of the checkpoint's tensors, or None if its format is only hashed as
-        bytes."""
+        """Return the digest of the checkpoint's tensors, or None if they cannot be read."""
         return self.content if self.weights else None
 
 

@@ -261,8 +261,7 @@ class _ImportWatcher:
     """Lets the other finders find a watched module, and has it watched once it has run."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """Find a watched module as usual, and arrange for its functions to be wrapped once it is
-        imported."""
+        """Find a module as usual, and wrap its watched functions once it is imported."""
         if name not in _WATCHED:
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]

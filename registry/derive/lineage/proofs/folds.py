@@ -16,8 +16,7 @@ _F16_GGUF = rounding.Detour("float16", has_vectors=False)
 
 
 def updates(adapter: Samples, layout: Layout, reading: int) -> Values:
-    """Return a LoRA adapter's B @ A, lined up with a model's sampled values, and 0 where it adds
-    nothing."""
+    """Return a LoRA's B @ A lined up with a model's sampled values, and 0 where it adds nothing."""
     at = positions(adapter.layout, layout)
     return np.where((at >= 0) & adapter.layout.is_update[at], adapter.like(layout, reading), 0)
 

@@ -69,14 +69,12 @@ class Mix:
         self._largest = np.maximum(np.abs(self._rows).max(axis=0), np.abs(self._child))
 
     def _scaled(self) -> tuple[Values, Values]:
-        """Return the parents' matrix and the child's vector for least squares, in units of rounding
-        error."""
+        """Return the parents and the child for least squares, in units of rounding error."""
         unit = spacing(np.maximum(self._largest, self._largest.mean() / 100), self._dtype)
         return (self._rows / unit).T, self._child / unit
 
     def needed(self) -> list[int]:
-        """Return the indices of the parents without which the mix would fit the child clearly
-        worse."""
+        """Return the indices of the parents without which the mix fits clearly worse."""
         columns, child = self._scaled()
         q, r = np.linalg.qr(columns)
         target = q.T @ child
@@ -91,8 +89,7 @@ class Mix:
         return kept
 
     def weights(self) -> list[float] | None:
-        """Return the parents' coefficients, with the fewest digits, that reproduce the child, or
-        None."""
+        """Return the simplest coefficients of the parents that reproduce the child, or None."""
         if not self._is_covered:
             return None
         estimate = np.linalg.lstsq(*self._scaled(), rcond=1e-13)[0]
@@ -103,8 +100,7 @@ class Mix:
         return estimate.tolist() if self._is_within(estimate, _ESTIMATE_SLACK) else None
 
     def fits(self, weights: list[float]) -> bool:
-        """Return whether mixing the parents with these coefficients reproduces the child, up to
-        rounding."""
+        """Return whether the parents' sum with these coefficients rounds to the child."""
         if self._is_within(np.array(weights), 1):
             return True
         sums = () if self._dtype == "float32" else self._sums_in_half_precision(weights)

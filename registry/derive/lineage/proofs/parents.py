@@ -123,8 +123,7 @@ class _FamilyProofs:
         return _Proof("converted", [source], computation)
 
     def _can_convert(self, parent: Member, child: Member) -> bool:
-        """Return whether the child can be a cast or quantised copy of the parent, and not the
-        reverse."""
+        """Return whether the child can be a conversion of the parent, and not the reverse."""
         if parent is child or self._descends(parent, child):
             return False
         own, theirs = child.samples, parent.samples
@@ -146,14 +145,12 @@ class _FamilyProofs:
         return can_tell and self._sketch_relation(child, parent) is None
 
     def _sketch_relation(self, child: Member, parent: Member) -> str | None:
-        """Return "subset" or "cast" if a second sample of weights shows that the child is that of
-        the parent."""
+        """Return "subset" or "cast" if that is how the child relates to the parent, or None."""
         own, theirs = (self._facts.sketch(self._saved(m.holders[0])) for m in (child, parent))
         return sketch.relation(own or "", theirs or "")
 
     def _originals(self, members: list[Member]) -> list[Member]:
-        """Return these models without those that are a cast or quantised copy of another of
-        them."""
+        """Drop the models that are a cast or quantised copy of another one in the list."""
 
         def is_converted(member: Member) -> bool:
             return not member.is_trained and any(
@@ -210,8 +207,7 @@ class _FamilyProofs:
         return self._as_proof(child, mixture, self._independent)
 
     def _mix_of_any_members(self, child: Member) -> _Proof | None:
-        """Prove that the child is a weighted sum of models, which may be mixes or of unknown
-        origin."""
+        """Prove that the child is a weighted sum of any models, even of other mixes."""
         allowed = {m for m in self._members if not (m.is_gguf or self._was_computed_from(m, child))}
         for _ in range(_RETRIES):
             if allowed <= self._independent:
@@ -264,8 +260,7 @@ class _FamilyProofs:
         return (self._as_proof(child, shorter[0], set()) if shorter else None) or proof
 
     def _as_proof(self, child: Member, mixture: Mixture, allowed: set[Member]) -> _Proof | None:
-        """Turn a mix that reproduces the child into a proof, or None if another run fits as well as
-        a parent."""
+        """Turn a mix into a proof, or return None if another run fits as well as a parent."""
         substitutes, sources = self._search.substitutes(child, mixture, allowed), []
         for parent, weight in zip(mixture.parents, mixture.weights, strict=True):
             source = self._one_source(self._originals([parent, *substitutes[parent]]))
@@ -277,21 +272,18 @@ class _FamilyProofs:
         return _Proof("merged", sources, computation, is_mix=True)
 
     def _one_source(self, members: list[Member]) -> _Source | None:
-        """Group models that fit equally well into one parent. Returns None unless all are from one
-        run."""
+        """Group models that fit equally well into one parent, if all are from one run."""
         origins = {self._origin(member)[0] for member in members}
         return _Source(members) if len(origins) == 1 else None
 
     def _was_computed_from(self, member: Member, other: Member) -> bool:
-        """Return whether the model `member` is `other`, or has been proven to be computed from
-        it."""
+        """Return whether a model is `other`, or has been proven to be computed from it."""
         proof = self._proofs.get(member)
         parents = proof.members if proof else ()
         return member is other or any(self._was_computed_from(each, other) for each in parents)
 
     def _descends(self, member: Member, other: Member) -> bool:
-        """Return whether the model `member` is `other` or descends from it, by proven or declared
-        parents."""
+        """Return whether a model is `other`, or its proven or declared descendant."""
         if member is other:
             return True
         if proof := self._proofs.get(member):
@@ -343,16 +335,14 @@ class _FamilyProofs:
         ]
 
     def _fork(self, members: list[Member]) -> tuple[StoredBehavior, CheckpointRow | None]:
-        """Return the run that produced these weights, and the checkpoint, or None for it if several
-        fit."""
+        """Return the run that produced these weights, and the checkpoint if only one fits."""
         origins = [self._origin(member) for member in members]
         saved = [checkpoint for _, checkpoints in origins for checkpoint in checkpoints]
         steps = {checkpoint.progress for checkpoint in saved}
         return origins[0][0], saved[0] if len(members) == len(steps) == 1 else None
 
     def _original_of(self, model: StoredBehavior, member: Member) -> list[Parent]:
-        """Return, as a list of parents, the trained checkpoint that a model is an exact copy of, if
-        any."""
+        """Return as its parent the trained checkpoint that a model is an exact copy of."""
         behavior, checkpoint = self._fork([member])
         is_equal = checkpoint is not None and checkpoint.content == model.checkpoints[0].content
         if not is_equal or model in self._ancestors(behavior):

@@ -46,8 +46,7 @@ def is_quantised(layout: Layout) -> bool:
 
 
 def has_searched_scales(layout: Layout) -> bool:
-    """Return whether a model uses a quantisation, such as Q4_K, whose scales we cannot
-    recompute."""
+    """Return whether a model uses a quantisation, such as Q4_K, that we cannot recompute."""
     return any(dtype not in DTYPES and not gguf.can_quantise(dtype) for dtype in layout.by_dtype)
 
 
@@ -85,8 +84,7 @@ def rounding_error(model: Samples) -> Values:
 
 
 def converted(values: Values, layout: Layout) -> Values:
-    """Cast or quantise sampled weights, a row for each model, to the dtypes in `layout`. NaN stays
-    NaN.
+    """Cast or quantise sampled weights, a row for each model, to the dtypes in `layout`.
 
     Values stay as they are for a type whose quantiser searches for its scales.
     """
@@ -101,8 +99,7 @@ def converted(values: Values, layout: Layout) -> Values:
 
 
 def misses(child: Values, parent: Values, layout: Layout) -> NDArray[np.bool_]:
-    """Return a mask of the child's values that differ from the converted parent's. NaN matches
-    anything.
+    """Return a mask of the child's values that differ from a converted parent's, ignoring NaN.
 
     `parent` may have a row for each of several models.
     """
@@ -117,8 +114,7 @@ def misses(child: Values, parent: Values, layout: Layout) -> NDArray[np.bool_]:
 
 
 def _is_nearer_another_level(child: Values, parent: Values, dtype: str) -> NDArray[np.bool_]:
-    """Return a mask of the parent's values that the child's quantisation scales would have rounded
-    differently.
+    """Return a mask of the parent's values that would quantise to another level than the child's.
 
     A K-quant's scales are found by a search, but its last step rounds each value to the nearest
     level. The child's values in a group are some of that group's levels.
@@ -148,7 +144,7 @@ def _lacking(layout: Layout, parent: Values) -> Iterator[slice]:
 
 
 def _is_repeat(model: Samples, span: slice) -> bool:
-    """Return whether a tensor is there twice, as a head that is tied to the embeddings can be."""
+    """Return whether a tensor's values repeat another's in the model, as with tied embeddings."""
     values = model.readings[0]
     others = (other for _, other in model.layout.spans() if other != span)
     return any(np.array_equal(values[other], values[span]) for other in others)

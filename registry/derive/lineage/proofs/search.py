@@ -145,8 +145,7 @@ class FamilySearch:
         return self._adapters[layout]
 
     def mixture(self, child: Member, allowed: set[Member]) -> Mixture | None:
-        """Find two or more of the allowed models whose weighted sum is the child, or return
-        None."""
+        """Find two or more of the allowed models whose weighted sum is the child."""
         table = self.family.table(child)
         values = table.row(child)
         gaps = rounding.spacing(values, rounding.narrowest_type(child.samples))
@@ -161,8 +160,7 @@ class FamilySearch:
     def substitutes(
         self, child: Member, mixture: Mixture, allowed: set[Member]
     ) -> dict[Member, list[Member]]:
-        """Return, for each parent of a mix, the similar models that would reproduce the child as
-        well."""
+        """Return, for each parent of a mix, the similar models that could replace it."""
         table, found = self.family.table(child), defaultdict(list)
         for parent in mixture.parents:
             distances = table.distances(table.row(parent))
@@ -177,8 +175,7 @@ class FamilySearch:
 
 
 def as_mixture(child: Member, parents: list[Member]) -> Mixture | None:
-    """Return the mix of these parents, with its coefficients, that reproduces the child, or
-    None."""
+    """Return the mix of these parents that reproduces the child, or None."""
     if len(parents) < 2:
         return None
     parents = sorted(parents, key=lambda member: (member.holders[0].step or 0, member.digest))

@@ -57,7 +57,7 @@ def combine(readings: list[tuple[Part, Run]], host: str, traits: Traits) -> Run:
 
 
 def needs_all_points(trackers: list[Run]) -> bool:
-    """Return whether these trackers' logs must be read in full, for `combine` to shift steps."""
+    """Return whether trackers' logs must be read in full, to shift a resumed one's steps."""
     launches = [each for run in trackers for b in run.behaviors for each in b.launches]
     counted = [curves for curves in map(_curves_over_calls, launches) if curves]
     is_partial = any(curve.start for curves in counted for curve in curves.values())
@@ -152,8 +152,7 @@ def _add_run(whole: Run, run: Run) -> None:
 
 
 def _add_ending(whole: Run, run: Run) -> None:
-    """Give `whole` the status of `run` if that is more specific. A failure holds until a later
-    launch."""
+    """Give `whole` the status of `run` if it says more. A failure holds until a later launch."""
     if run.status == "failed" and _began_after(whole, run):
         return
     if whole.status == "failed" and _began_after(run, whole):

@@ -57,8 +57,7 @@ class _Export(NamedTuple):
 
     @property
     def is_only_export(self) -> bool:
-        """Return whether the model lies in a folder such as `exported/`, which never holds a
-        training."""
+        """Return whether the model lies in a folder such as `exported/`, which is no run."""
         return locations.relative(self.file.location, self.base).split("/")[0].lower() in _EXPORTS
 
 
@@ -174,8 +173,7 @@ class _ExportSearch:
         return self._digests(first) != self._digests(twin) and self._has_weights_of(own, first)
 
     def _peek(self, file: _File, probe: Probe) -> str | None:
-        """Return the result of calling `probe` on the opened file. It is cached until the file
-        changes."""
+        """Call `probe` on the opened file, and cache its result until the file changes."""
         return self._probes.peek(file.location, file.record.entries[file.path], probe)
 
     def _agree(self, first: _File, second: _File, probe: Probe) -> bool:
@@ -188,8 +186,7 @@ class _ExportSearch:
         return set(json.loads(self._peek(file, _probe_keys) or "[]"))
 
     def _has_weights_of(self, export: _File, checkpoint: _File) -> bool:
-        """Return whether an exported model's weights come from a checkpoint, by comparing samples
-        of both."""
+        """Return whether an export's weights come from a checkpoint, by samples of both."""
         from registry.formats.models import sketch
 
         own, theirs = (self._peek(file, _probe_sketch) for file in (export, checkpoint))

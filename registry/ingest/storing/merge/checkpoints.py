@@ -193,8 +193,7 @@ def _file_row(run_id: int, file: File) -> FileRow:
 
 
 def _carry_over(merge: Merge, old: Saved, new: Saved) -> None:
-    """Copy into a checkpoint's new rows what is on record but can no longer be read from its
-    files."""
+    """Copy into a checkpoint's new rows what is on record but is no longer in its files."""
     file_history, was, row = merge.file_history, old.row, new.row
     arrived = {file.sha256 for path, file in new.files.items() if path not in old.files}
     for path, file in old.files.items():
@@ -382,8 +381,7 @@ def merge_evaluations(merge: Merge, stated: Iterable[tuple[int, Evaluation]], no
 def _mark_stale(
     current: list[EvaluationRow], erased: list[EvaluationRow], steps: dict[int, int | None]
 ) -> None:
-    """Mark as stale each result that its file first reported for earlier weights, since
-    overwritten."""
+    """Mark as stale each result that was first reported for weights since overwritten."""
 
     def is_same_statement(old: EvaluationRow, new: EvaluationRow) -> bool:
         """Return whether two results come from the same entry of an evaluation file."""

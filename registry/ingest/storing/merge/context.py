@@ -20,8 +20,7 @@ from registry.store.tables import FileRow, SourcesRow
 class Remembered(Protocol):
     @property
     def remembered(self) -> bool:
-        """Return whether the row was kept from an earlier ingest, after the files stopped giving
-        it."""
+        """Return whether the row is from an earlier ingest, and no longer in the files."""
 
 
 def sources_of(stored: RunRows) -> list[Source]:

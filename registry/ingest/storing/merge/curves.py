@@ -144,8 +144,7 @@ def continues_log(stored: RunRows, behaviors: list[Behavior]) -> bool:
     series = {(row.launch_id, row.name, row.source): row for row in stored[SeriesRow]}
 
     def series_continue(launch_id: int | None, launch: Launch) -> Iterator[bool]:
-        """Yield, for each stored series of a launch, whether the curve now in the files begins with
-        it."""
+        """Yield for each of a launch's stored series whether its new curve begins with it."""
         for key, curves in _grouped(launch.curves).items():
             if (row := series.get((launch_id or 0, *key))) is not None:
                 yield not _differs(_concatenate(curves), row)

@@ -43,8 +43,7 @@ class Saved:
 def match(
     incoming: list[Saved], stored: list[Saved], file_history: FileHistory
 ) -> dict[Saved, Saved]:
-    """Match each checkpoint that was just read to its stored row, trying the strongest evidence
-    first."""
+    """Match each checkpoint that was just read to its stored row, strongest evidence first."""
     if not stored:
         return {}
     by_step, by_path = defaultdict(list), defaultdict(list)
