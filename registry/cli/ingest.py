@@ -124,7 +124,8 @@ def _watch(once: Callable[[], "IngestReport"], interval: float, form: str) -> No
             try:
                 report = once()
             except (SourceError, DatabaseError) as error:
-                if isinstance(error, SchemaError) or (is_first and "No run" not in str(error)):
+                is_mistake = is_first and not isinstance(error, NoRunError)
+                if is_mistake or isinstance(error, SchemaError):
                     raise
                 if str(error) not in seen:
                     remark(f"Warning: {error} Trying again.")

@@ -79,9 +79,10 @@ def add_note(transaction: Transaction, ref: Ref, text: str, *, once: bool = Fals
     """
     target, text = find(transaction.connection, ref), checked_text(text, "A note", _LONGEST_NOTE)
     wanted = checkpoint_id_of(target), transaction.actor, text
-    for note in tags_or_notes(transaction.connection, NoteRow, target) if once else ():
-        if (note.checkpoint_id, note.actor, note.text) == wanted:
-            return note
+    if once:
+        for note in tags_or_notes(transaction.connection, NoteRow, target):
+            if (note.checkpoint_id, note.actor, note.text) == wanted:
+                return note
     row = NoteRow(
         note_id=transaction.new_id("annotation"),
         run_id=target.run_id,

@@ -97,7 +97,9 @@ def _held_at_path(facts: Facts, named: NamedModel, near: str) -> list[Saved]:
         return []
     found: list[Saved] = []
     for match, target in zip(matches, targets, strict=True):
-        for place in match.places if target in likeliest else ():
+        if target not in likeliest:
+            continue
+        for place in match.places:
             for behavior in facts.behaviors(place.run_id):
                 if paths.was_written_to(behavior, match):
                     # The run may have moved since it was at that place.

@@ -216,7 +216,9 @@ def _stretches(
     the root first."""
     end, shift = upto.step if upto else None, _step_shifts(behavior) if ancestors else {behavior: 0}
     stretches = [Stretch(behavior, _load_points(behavior, name, upto, end, read), shift[behavior])]
-    for parent, edge in _main_ancestors(behavior) if ancestors else ():
+    if not ancestors:
+        return stretches
+    for parent, edge in _main_ancestors(behavior):
         child, fork = stretches[-1], edge.parent_step or 0
         if edge.continues:
             # The child may have brought the parent's points along.

@@ -301,10 +301,12 @@ class _Uses:
                 )
                 if meant and meant.behavior == behavior.name:
                     yield meant, _as_promoted(alias.alias)
-        for checkpoint in behavior.own(CheckpointRow) if self._promoted_files else ():
+        if not self._promoted_files:
+            return
+        for checkpoint in behavior.own(CheckpointRow):
             hashes = {file.sha256 for file in weight_files(behavior.files(checkpoint))}
             needing = [self._promoted_files.get(sha256, set()) for sha256 in hashes]
-            for name in sorted(set.intersection(*needing)) if needing else ():
+            for name in sorted(set.intersection(*needing) if needing else []):
                 yield checkpoint, _as_promoted(name)
 
     def _may_stand_in(self, checkpoint: CheckpointRow) -> bool:
@@ -339,8 +341,10 @@ class _Uses:
 
     def _linked(self, behavior: StoredBehavior) -> set[int]:
         """Return the checkpoints that a symbolic link names: by a file, or by their own folder."""
+        if not self._link_targets:
+            return set()
         below: dict[str, dict[int, int | None]] = defaultdict(dict)
-        for checkpoint in behavior.own(CheckpointRow) if self._link_targets else ():
+        for checkpoint in behavior.own(CheckpointRow):
             for file in (file for file in behavior.files(checkpoint) if file.on_disk):
                 location = locations.join(behavior.run.folder, file.path)
                 for target in self._link_targets.intersection(locations.upwards(location)):

@@ -64,10 +64,8 @@ def test_plugins_that_cannot_be_used_are_reported_and_left_out(tmp_path):
 def test_the_docs_give_the_order_and_every_public_name():
     from registry import plugins
 
-    order = (ROOT / "docs" / "formats.md").read_text().partition("## Which reader")[2]
-    places = [order.index(f"| `{name}` |") for name in readers()]
-    assert places == sorted(places)
     guide = (ROOT / "docs" / "plugins.md").read_text()
+    assert ", ".join(f"`{name}`" for name in readers()) in guide
     assert [name for name in plugins.__all__ if f"`{name}" not in guide] == []
     modules = filter(inspect.ismodule, (getattr(plugins, name) for name in plugins.__all__))
     assert [name for each in modules for name in each.__all__ if f"`{name}`" not in guide] == []

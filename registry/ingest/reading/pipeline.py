@@ -44,6 +44,10 @@ from registry.results import IngestedRun, IngestReport, Problem, Unread
 _RUNS, _POINTS, _BYTES = 256, 400_000, 1024 * MIB
 
 
+class NoRunError(SourceError):
+    """The paths can be listed, but hold no run yet."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     project: str | None = None
@@ -147,7 +151,7 @@ class _Ingest:
         self._report.empty_paths = [masked(each.given) for each in given if not has_runs(each)]
         if len(self._report.empty_paths) == len(given):
             faults = [f" {path}: {cause}." for path, cause in list(self._problems.items())[:5]]
-            raise SourceError(
+            raise NoRunError(
                 f"No run was found in {', '.join(self._report.empty_paths)}.{''.join(faults)}"
                 f"{unread.what_was_seen(given)} Looked for {LOOKED_FOR}."
             )
