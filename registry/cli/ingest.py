@@ -117,6 +117,8 @@ def _watch(once: Callable[[], "IngestReport"], interval: float, form: str) -> No
 
     It polls, since file events miss what happens on network disks and in object stores.
     """
+    from registry.ingest.reading.pipeline import NoRunError
+
     seen: set[object] = set()
     is_first = True
     try:
