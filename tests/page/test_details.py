@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.site import ODD
-from tests.page.steps import button, card, field, link, rows, settled
+from tests.page.steps import button, card, confirm, field, link, rows, settled
 
 
 def test_damage_long_notes_and_tiny_durations(page, site):
@@ -109,7 +109,7 @@ def test_a_suggested_parent_is_marked_accepted_and_taken_back(page, site):
     expect(page.locator(".wire.manual")).to_have_count(1)
     [edge] = site.registry.lineage("offspring")
     assert (edge.parent_run, edge.parent_step) == ("origin", 10)
-    button(page, "Remove this link").click()
+    confirm(page, "Remove this link")
     expect(page.locator(".wire.suggested")).to_have_count(1)
     button(page, "Deny this parent").click()
     expect(page.locator(".wire.denied")).to_have_count(1)

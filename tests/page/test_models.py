@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.page.steps import both, button, card, confirm, enter, field, link, rows
+from tests.page.steps import both, button, card, confirm, enter, field, link, rows, settled
 
 
 @both
@@ -74,3 +74,29 @@ def test_a_project_opens_on_a_benchmark_of_its_own(page, site):
     expect(rows(page, "leaderboard")).to_contain_text("soup")
     field(page, "Project").select_option("sweep")
     expect(page.get_by_text("No checkpoint in sweep has a result")).to_be_visible()
+
+
+def test_the_second_half_of_a_double_click_presses_no_other_control(page, site):
+    for step in range(100, 700, 100):
+        site.registry.score(f"plain@{step}", "win", step)
+    page.goto("models")
+    button(page, "Promote plain@100").dblclick(delay=150)
+    expect(field(page, "Promotion").locator("h3")).to_have_text("Promote plain@100")
+
+    page.goto("runs?search=chain_0")
+    for at in range(3):
+        field(page, f"Select chain_0{at}").check()
+    button(page, "Unselect chain_00").dblclick(delay=150)
+    expect(page.locator(".tray .badge")).to_have_text(["chain_01", "chain_02"])
+
+
+def test_a_parent_that_was_accepted_in_a_story_is_taken_back_there(page, site):
+    page.goto("models/offspring")
+    button(page, "Accept this parent: origin@10").click()
+    expect(page.locator(".stages > li")).to_have_count(2)
+    settled(page)
+    button(page, "Remove this link").click()
+    expect(page.get_by_role("alert")).to_contain_text("Every link that people have set")
+    assert len(site.registry.lineage("offspring")) == 1
+    button(page, "Yes, remove this link").click()
+    expect(page.locator(".stages > li")).to_have_count(1)

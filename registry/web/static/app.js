@@ -147,6 +147,21 @@ function Guarded({ children }) {
     <${Failure} error=${error}>That is a bug in the page. Nothing was lost.<//>`;
 }
 
+// The first click of a double click may move the page, and put another control under the second.
+let lastClicked = null;
+addEventListener(
+  "click",
+  (event) => {
+    const control = event.target.closest("button, a");
+    if (event.detail < 2) lastClicked = control;
+    else if (control && control !== lastClicked) {
+      event.preventDefault();
+      event.stopImmediatePropagation();
+    }
+  },
+  { capture: true },
+);
+
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
   if (

@@ -7,7 +7,7 @@ import { counted, percent, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, useAnswer } from "../lib/loading.js";
 import { Badge, Card, Hint, TargetLink } from "./basics.js";
-import { ActionButton, ChangeForm, Choice, TextField, useAction } from "./forms.js";
+import { ActionButton, ChangeForm, Choice, Confirmed, TextField, useAction } from "./forms.js";
 
 const KINDS = ["initialized", "resumed", "copied", "adapter", "merged", "converted"];
 
@@ -35,15 +35,22 @@ const ends = (tie) => ({
   parent: tie.parent_run_id == null ? null : `#${tie.parent_run_id}`,
 });
 
-/** A reference that matches no run can only be denied with all the others. */
+/**
+ * Denies an edge, or removes one that a person has set. Give it the edge's `key`.
+ * A reference that matches no run can only be denied with all the others.
+ */
 export function Deny({ edge, action, onPress }) {
-  const isManual = edge.certainty === "manual";
-  const deny = () => {
+  const refusal = "The parent was left as it is.";
+  const send = (method) => () => {
     onPress?.();
-    return change(isManual ? "reset_links" : "unlink", ends(edge));
+    return change(method, ends(edge));
   };
-  return html`<${ActionButton} action=${action} refusal="The parent was left as it is." work=${deny}>
-    ${isManual ? "Remove this link" : edge.parent_run_id == null ? "Deny all parents" : "Deny this parent"}
+  if (edge.certainty === "manual") {
+    return html`<${Confirmed} verb="Remove this link" onConfirm=${() => action.run(refusal, send("reset_links"))}
+      question="Every link that people have set from ${edge.child_ref} to ${edge.parent_ref} is erased." />`;
+  }
+  return html`<${ActionButton} action=${action} refusal=${refusal} work=${send("unlink")}>
+    ${edge.parent_run_id == null ? "Deny all parents" : "Deny this parent"}
   <//>`;
 }
 

@@ -219,7 +219,7 @@ function Evidence({ tie, action }) {
   // After a denial, the place of its button holds one that does nothing.
   return html`<${Card} title="Evidence">
     <p class="row">
-      ${isDenied ? html`<${Button} isOff>This parent is denied<//>` : html`<${Deny} edge=${tie} action=${action} onPress=${stay} />`}
+      ${isDenied ? html`<${Button} isOff>This parent is denied<//>` : html`<${Deny} key=${keyOf(tie)} edge=${tie} action=${action} onPress=${stay} />`}
     </p>
     <div aria-live="polite">
       <${Facts} of=${{

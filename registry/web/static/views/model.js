@@ -19,7 +19,7 @@ import {
 import { Files, stateBadges } from "../parts/checkpoints.js";
 import { useAction } from "../parts/forms.js";
 import { AliasBadge, AliasForm, on } from "../parts/labels.js";
-import { absence, SuggestedParents } from "../parts/parents.js";
+import { absence, Deny, SuggestedParents } from "../parts/parents.js";
 import { Table } from "../parts/table.js";
 
 const MOST_RESULTS = 6;
@@ -88,6 +88,9 @@ function Stage({ stage, isLast, action }) {
     <${Badge} text=${edges[0].certainty} />${edges[0].kind === "adapter" ? "an adapter for" : `${edges[0].kind} from`}${" "}
     ${edges.map(parent).join(", ")}<br /><code class="faint">${text}</code>
   </p>`;
+  const removal = (edge) => html`<div key=${edge.edge_id} class="row">
+    <span class="faint">A person has set ${parent(edge)}.</span><${Deny} edge=${edge} action=${action} />
+  </div>`;
   const results = stage.results.slice(0, MOST_RESULTS);
   const more = stage.results.length - results.length;
   return html`<li class=${stage.losses.length ? "lost" : isLast ? "chosen" : null}>
@@ -97,6 +100,7 @@ function Stage({ stage, isLast, action }) {
       ${!isLast && stage.checkpoint_id != null && html`<a href=${modelPage(idRef(stage))} aria-label="The story of ${stage.ref}">Its story</a>`}
     </div>
     ${[...evidence].map(origin)}
+    ${stage.parents.filter((edge) => edge.certainty === "manual").map(removal)}
     ${!stage.parents.length && html`<${Hint}>No parent is on record.<//>`}
     <${SuggestedParents} suggestions=${stage.suggested} action=${action} />
     <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, resultAt(stage, each)]))} />
