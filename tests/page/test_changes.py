@@ -228,6 +228,20 @@ def test_a_note_whose_answer_is_lost_comes_back_and_is_stored_once(page, site):
         send_note(page)
     assert [note.text for note in site.registry.notes("plain")] == ["two\nlines"]
     assert page.locator(".note").inner_text() == "two\nlines"
+    expect(page.get_by_text("You have added this note before")).to_be_visible()
+
+
+def test_a_change_whose_answer_is_lost_is_not_said_to_have_failed(page, site):
+    def lose_answer(route):
+        route.fetch()
+        route.abort()
+
+    page.goto("models/plain@200")
+    page.route("**/call/alias", lose_answer)
+    enter(page, "Alias", "live")
+    expect(page.get_by_role("alert")).to_contain_text("This may or may not have been done.")
+    expect(page.get_by_role("alert")).not_to_contain_text("left as it is")
+    expect(field(page, "Alias live")).to_contain_text("plain@200")
 
 
 def test_a_double_click_removes_one_tag_without_a_complaint(page, site):

@@ -48,13 +48,17 @@ export async function call(method, body) {
   return parse(await (await send("POST", `call/${method}`, body)).text());
 }
 
-/** A method that writes. A conflict, too, may mean that what is shown is out of date. */
+/**
+ * Calls a method that writes. A conflict, too, may mean that what is shown is out of date.
+ * An error that is not the registry's own `isUnsure`: the request may have arrived all the same.
+ */
 export async function change(method, body) {
   try {
     const answer = await call(method, body);
     edition.set(edition.value + 1);
     return answer;
   } catch (error) {
+    error.isUnsure = !error.code;
     if (error.status === 409) edition.set(edition.value + 1);
     const readOnly = { message: "Your token can only read. Change it for one that can write." };
     throw error.status === 403 && token.value ? new Refusal(403, readOnly) : error;

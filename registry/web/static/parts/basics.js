@@ -52,12 +52,14 @@ export function reason(error) {
   return error.message;
 }
 
-export const Failure = ({ error, refusal, children }) =>
-  error &&
-  html`<div class="failure" role="alert">
-    <p>${refusal && html`<b>${refusal}</b>${" "}`}<${Prose} text=${reason(error)} /></p>
+export function Failure({ error, refusal, children }) {
+  if (!error) return null;
+  const outcome = error.isUnsure ? "This may or may not have been done." : refusal;
+  return html`<div class="failure" role="alert">
+    <p>${outcome && html`<b>${outcome}</b>${" "}`}<${Prose} text=${reason(error)} /></p>
     ${children && html`<${Hint}>${children}<//>`}
   </div>`;
+}
 
 /** `children` is a function of the answer's data. */
 export function Loaded({ answer: { data, error, isLoading }, advice, children }) {

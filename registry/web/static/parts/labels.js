@@ -49,6 +49,11 @@ function Notes({ target, notes }) {
   const [action, draft] = [useAction(), useDraft(`note ${target}`)];
   const remove = (note_id) =>
     action.run("The note was not removed.", () => change("remove_note", { note_id }));
+  const add = async () => {
+    const { note_id } = await change("note", { ref: target, text: draft.text, once: true });
+    const isRepeat = notes.some((note) => note.note_id === note_id);
+    return { warnings: isRepeat ? ["You have added this note before. It is kept once."] : [] };
+  };
   const item = (note) => html`<li key=${note.note_id}>
     <p class="note">${note.text}</p>
     <div class="row">
@@ -58,8 +63,7 @@ function Notes({ target, notes }) {
   </li>`;
   return html`<div class="labels">
     ${notes.length > 0 && html`<ul class="plain">${notes.map(item)}</ul>`}
-    <${ChangeForm} action=${action} drafts=${[draft]} verb="Add note" refusal="The note may not have been added. Sending it again will not repeat it."
-      send=${() => change("note", { ref: target, text: draft.text, once: true })}>
+    <${ChangeForm} action=${action} drafts=${[draft]} verb="Add note" refusal="The note was not added." send=${add}>
       <${TextArea} label="New note" draft=${draft} class="prose-field" rows="2" required />
     <//>
     ${action.outcome}
