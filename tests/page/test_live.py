@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.page.steps import both, card, field, link, rows
+from tests.page.steps import both, button, card, field, link, rows
 
 
 def train(folder, epochs, ending=""):
@@ -46,3 +46,35 @@ def test_the_overview_catches_up_with_a_change(page, site):
     site.registry.alias("live", "roller_v2@best")
     expect(card(page, "In use")).to_contain_text("roller_v2@494")
     expect(page.get_by_text("Working out the report")).to_have_count(0)
+
+
+def test_a_view_keeps_to_its_model_when_the_alias_in_its_address_moves(page, site):
+    site.registry.alias("live", "plain@200")
+    page.goto("runs/@live")
+    note = field(page.locator("#checkpoint"), "New note")
+    note.fill("half a thought")
+    button(page, "Forget this run").click()
+    site.registry.alias("live", "peaked@latest")
+    expect(page.get_by_text("@live now means peaked@")).to_be_visible()
+    expect(page.locator("h1")).to_have_text("plain")
+    expect(note).to_have_value("half a thought")
+    site.registry.tag("plain", "later")
+    expect(page.locator(".heading .tag")).to_have_text("later")
+    page.get_by_role("button", name="Show peaked@").click()
+    expect(page.locator("h1")).to_have_text("peaked")
+    expect(button(page, "Yes, forget this run")).to_have_count(0)
+
+    page.goto("models/@live")
+    expect(page.locator("h1")).to_contain_text("peaked@")
+    site.registry.unalias("live")
+    expect(page.get_by_text("@live no longer means this")).to_be_visible()
+    expect(page.locator("h1")).to_contain_text("peaked@")
+
+
+def test_the_evidence_stays_on_an_edge_that_someone_else_denies(page, site):
+    page.goto("lineage/soup")
+    parent = card(page, "Evidence").locator("dd").nth(1)
+    name = parent.inner_text()
+    site.registry.unlink("soup", name)
+    expect(button(page, "This parent is denied")).to_be_visible()
+    expect(parent).to_have_text(name)

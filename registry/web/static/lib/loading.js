@@ -30,7 +30,8 @@ async function load(key, signal, read) {
 
 /**
  * `requests` are [method, path, body], or null for none. Each gets {data, error, isLoading}.
- * Until its own answer has come, `data` is that of the request that was in its place.
+ * Until its own answer has come, `data` is remembered or that of the request that was in its place.
+ * From then on it `isFresh`.
  * Another `turn` sends them again. The view does not count as busy with those `inBackground`.
  * With `isLive` false, news does not send them again.
  */
@@ -63,7 +64,7 @@ export function useAnswers(
           // What is on screen is worth more than the news that the server is away.
           const isAway = isRefresh && [0, 502, 503, 504].includes(outcome.error?.status);
           const update = (all) =>
-            isAway && all[key] ? all : { ...all, [key]: { ...outcome, turn } };
+            isAway && all[key] ? all : { ...all, [key]: { ...outcome, turn, isFresh: true } };
           if (!control.signal.aborted) setOutcomes(update);
           count(-1);
         });

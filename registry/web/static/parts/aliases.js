@@ -106,7 +106,7 @@ function Alias({ name, history, protection, isNarrow }) {
         <${TextField} label="New target" draft=${target} placeholder=${TARGET} required />
       <//>
       <${Protection} name=${name} protection=${protection} action=${action} />
-      ${current && html`<p><${RemoveAlias} alias=${current} action=${action} /></p>`}
+      ${current && html`<p><${RemoveAlias} key=${current.set_at} alias=${current} action=${action} /></p>`}
     </details>
     ${action.outcome}
     ${
@@ -162,5 +162,5 @@ function Protection({ name, protection, action }) {
       <${TextField} label="Requirements, with ; between" draft=${rules} placeholder="arena/win_rate >= 0.6" />
       <button>Protect</button>
     </form>
-    ${protection && html`<p><${Confirmed} verb="Unprotect" question="It will take any target." onConfirm=${unprotect} /></p>`}`;
+    ${protection && html`<p><${Confirmed} key=${protection.set_at} verb="Unprotect" question="It will take any target." onConfirm=${unprotect} /></p>`}`;
 }

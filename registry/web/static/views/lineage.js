@@ -1,10 +1,11 @@
 // A run's family, with the evidence for the edge that is chosen, and suggested and denied parents.
 
+import { useRef } from "preact/hooks";
 import { adjust, go, here, lineagePage } from "../lib/address.js";
 import { behaviorRef, idRef } from "../lib/api.js";
 import { changed, counted, percent, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { getting, showing, useAnswer } from "../lib/loading.js";
+import { getting, useAnswer } from "../lib/loading.js";
 import {
   Badge,
   Card,
@@ -17,6 +18,7 @@ import {
 } from "../parts/basics.js";
 import { Button, Choice, useAction } from "../parts/forms.js";
 import { Graph } from "../parts/graph.js";
+import { useFirstMeaning } from "../parts/meaning.js";
 import {
   Accept,
   absence,
@@ -42,9 +44,9 @@ const WIRES = {
 };
 
 export function Lineage({ search, named }) {
-  const details = useAnswer(showing(named));
-  if (details.error) return html`<${NoSuchRun} error=${details.error} page=${lineagePage} />`;
-  return html`<${Loaded} answer=${details}>${(found) => html`<${Found} details=${found} search=${search} />`}<//>`;
+  const { answer, notice, key } = useFirstMeaning("page/run", named);
+  if (answer.error) return html`<${NoSuchRun} error=${answer.error} page=${lineagePage} />`;
+  return html`${notice}<${Loaded} key=${key} answer=${answer}>${(found) => html`<${Found} details=${found} search=${search} />`}<//>`;
 }
 
 function Found({ details: { run, behaviors, selected }, search }) {
@@ -57,13 +59,17 @@ function Found({ details: { run, behaviors, selected }, search }) {
   const ref = saved ? idRef(saved) : behaviorRef(run.run_id, behavior);
   const answer = useAnswer(getting("page/family", { ref, direction, limit: most }));
   const action = useAction();
+  /** The edge that each graph opened with stays chosen, whatever others change meanwhile. */
+  const openedWith = useRef({}).current;
   const choose = (name) => (value) => go(here({ [name]: value, edge: null }));
   const family = (found) => {
     const { edges, total } = found;
     const ties = tiesOf(found);
     if (!ties.length)
       return html`<${NoRelatives} run=${run} behavior=${behavior} direction=${direction} />`;
-    const chosen = chosenTie(ties, search.get("edge"), run);
+    const graph = `${ref} ${direction}`;
+    const chosen = chosenTie(ties, search.get("edge") ?? openedWith[graph], run);
+    if (chosen && answer.isFresh && !search.has("edge")) openedWith[graph] = keyOf(chosen);
     return html`<div class="split">
       <${Card}>
         <${Graph} name="Lineage" ...${drawing(ties, run, chosen)} inView=${String(run.run_id)} />

@@ -1,10 +1,10 @@
 // One model's whole story: where it came from, its results at each stage, its files and its aliases.
 
-import { asRef, lineagePage, modelPage } from "../lib/address.js";
+import { lineagePage, modelPage } from "../lib/address.js";
 import { idRef } from "../lib/api.js";
 import { better, counted, result, show } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { getting, showing, useAnswer } from "../lib/loading.js";
+import { showing, useAnswer } from "../lib/loading.js";
 import { AliasList } from "../parts/aliases.js";
 import {
   Badge,
@@ -19,15 +19,16 @@ import {
 import { Files, stateBadges } from "../parts/checkpoints.js";
 import { useAction } from "../parts/forms.js";
 import { AliasBadge, AliasForm, on } from "../parts/labels.js";
+import { useFirstMeaning } from "../parts/meaning.js";
 import { absence, Deny, SuggestedParents } from "../parts/parents.js";
 import { Table } from "../parts/table.js";
 
 const MOST_RESULTS = 6;
 
 export function Model({ named }) {
-  const answer = useAnswer(getting("page/story", { ref: asRef(named) }));
+  const { answer, notice, key } = useFirstMeaning("page/story", named);
   if (answer.error) return html`<${NoSuchRun} error=${answer.error} page=${modelPage} />`;
-  return html`<${Loaded} answer=${answer}>${(story) => html`<${Found} story=${story} named=${named} />`}<//>`;
+  return html`${notice}<${Loaded} key=${key} answer=${answer}>${(story) => html`<${Found} story=${story} named=${named} />`}<//>`;
 }
 
 function Found({ story: { checkpoint: saved, stages, omitted }, named }) {

@@ -5,7 +5,6 @@ import { go, here, lineagePage, modelPage, page, runPage } from "../lib/address.
 import { change } from "../lib/api.js";
 import { better, duration, scoreText, show, when, withError } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { showing, useAnswer } from "../lib/loading.js";
 import { isSelected, select, selection } from "../lib/selection.js";
 import { useStore } from "../lib/store.js";
 import { subjectOf } from "../lib/subjects.js";
@@ -15,15 +14,16 @@ import { Curves } from "../parts/curves.js";
 import { FindingTable } from "../parts/findings.js";
 import { Button, Choice, Confirmed, Copyable, Toggle, useAction } from "../parts/forms.js";
 import { AliasBadge, LabelBadges, Labels } from "../parts/labels.js";
+import { useFirstMeaning } from "../parts/meaning.js";
 import { ChildLink, forkText, Parents } from "../parts/parents.js";
 import { Records } from "../parts/records.js";
 
 export function Run({ search, named }) {
   const [forgotten, setForgotten] = useState(null);
-  const answer = useAnswer(forgotten ? null : showing(named));
+  const { answer, notice, key } = useFirstMeaning("page/run", forgotten ? null : named);
   if (forgotten) return html`<${Forgotten} run=${forgotten} />`;
   if (answer.error) return html`<${NoSuchRun} error=${answer.error} page=${runPage} />`;
-  return html`<${Loaded} answer=${answer}>
+  return html`${notice}<${Loaded} key=${key} answer=${answer}>
     ${(details) => html`<${Found} ...${{ details, search }} onForget=${() => setForgotten(details.run)} />`}
   <//>`;
 }
