@@ -149,6 +149,8 @@ def test_a_sort_by_score_marks_where_each_metric_begins(page):
     page.goto("runs?sort=score&where=name = plain or name = long or name = peaked")
     expect(rows(page, "runs")).to_contain_text(["higher is better", "plain", "peaked"])
     expect(rows(page, "runs")).to_contain_text(["By val_loss, lower is better", "long"])
+    page.goto("runs?sort=score&where=name = plain or name = long or name = roller_wide")
+    expect(rows(page, "runs")).to_contain_text(["long", "Without a best score", "roller_wide"])
 
 
 def test_an_added_column_is_whole_in_a_narrow_window(page):

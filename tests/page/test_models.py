@@ -54,6 +54,23 @@ def test_a_row_is_promoted_and_an_earlier_target_is_restored(page, site):
     expect(rows(page, "leaderboard").last.locator(".alias")).to_have_text("@live")
 
 
+def test_the_overview_gives_results_as_the_leaderboard_does(page, site):
+    for ref, value in (("soup", 1234.4), ("merged", 1233.6), ("tuned@20", 0.59996)):
+        site.registry.score(ref, "arena/win", value)
+    page.goto("?project=family")
+    figures = card(page, "arena/win").locator("td.number")
+    expect(figures).to_have_text(["1,234.4", "1,233.6", "0.59996"])
+
+
+def test_a_long_alias_leaves_the_results_in_a_narrow_window(page, site):
+    site.registry.score("plain@100", "win", 0.5)
+    site.registry.alias("the-model-that-serves-the-customers-since-december", "plain@100")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto("models")
+    expect(rows(page, "leaderboard").locator(".alias")).to_be_visible()
+    expect(rows(page, "leaderboard").get_by_text("0.5", exact=True)).to_be_in_viewport(ratio=1)
+
+
 def test_nan_weights_are_marked_and_warned_of_before_an_alias_is_set(page, site):
     site.registry.score("broken", "win", 1)
     page.goto("models")

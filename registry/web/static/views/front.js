@@ -3,7 +3,7 @@
 import { useMemo, useRef } from "preact/hooks";
 import { lineagePage, page as pageOf, query, runPage } from "../lib/address.js";
 import { inProject } from "../lib/api.js";
-import { bytes, counted, duration, show, when } from "../lib/format.js";
+import { bytes, counted, duration, result, show, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { getting, useAnswer } from "../lib/loading.js";
 import { download } from "../lib/saving.js";
@@ -111,7 +111,7 @@ function Ranking({ ranking }) {
     {
       title: ranking.by[0].toUpperCase() + ranking.by.slice(1),
       value: (c) => c.score,
-      cell: (c) => c.figure,
+      cell: (c) => (ranking.by === "benchmark" ? result(c.score, c.error) : c.figure),
     },
     {
       title: "Why",

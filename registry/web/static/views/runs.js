@@ -140,7 +140,8 @@ function RunTable({ runs, sort, ...table }) {
   const measures = new Set(
     runs.filter(scoredBy).map((run) => `${scoredBy(run)}, ${better(run.score_direction)}`),
   );
-  const isGrouped = measures.size > 1 && RANKINGS.includes(sort.replace(/^-/, ""));
+  const sortedBy = sort.replace(/^-/, "");
+  const isGrouped = measures.size > 1 && RANKINGS.includes(sortedBy);
   const parent = (run) =>
     run.parent_run &&
     html`<a href=${lineagePage(run.run_id, run.behavior)} title="Lineage: from ${run.parent_run}">${splitName(run.parent_run)[1]}</a>`;
@@ -158,7 +159,7 @@ function RunTable({ runs, sort, ...table }) {
   }));
   // In a narrow window, the columns that were asked for take the place of the scores.
   const yielding = (column) =>
-    added.length && column.by !== sort.replace(/^-/, "")
+    added.length && column.by !== sortedBy
       ? { ...column, kind: `${column.kind ?? ""} minor` }
       : column;
   const columns = [
@@ -215,14 +216,19 @@ function RunTable({ runs, sort, ...table }) {
       ${hasBorrowed && "A score with * was taken from the curve, at a nearby step."}
     </p>
     <${Table} name="runs" columns=${columns.map((column) => sortable(column, sort))} rows=${runs}
-      groupOf=${isGrouped && scaleOf} ...${table} />`;
+      groupOf=${isGrouped && ((run) => scaleOf(run, sortedBy))} ...${table} />`;
 }
 
-/** Scores are sorted among those that measure the same. */
-const scaleOf = (run) => ({
-  key: JSON.stringify([run.score_key, run.score_direction, run.task, run.objective]),
-  title: scoredBy(run) ? `By ${scoredBy(run)}, ${better(run.score_direction)}` : "Without a score",
-});
+/** Scores are sorted among those that measure the same. Runs that lack the sorted one come last. */
+function scaleOf(run, sortedBy) {
+  const [score, kind] =
+    sortedBy === "steady" ? [run.steady_score, "steady"] : [run.best_score, "best"];
+  if (score == null) return { key: null, title: `Without a ${kind} score` };
+  return {
+    key: JSON.stringify([run.score_key, run.score_direction, run.task, run.objective]),
+    title: `By ${scoredBy(run)}, ${better(run.score_direction)}`,
+  };
+}
 
 function sortable(column, sort) {
   const { by, title } = column;
