@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.page.steps import button, field, link, rows
+from tests.sweeps import Sweep
 
 
 def test_a_drag_along_an_axis_selects_runs(page):
@@ -38,3 +39,20 @@ def test_scores_that_cannot_be_compared_are_drawn_apart(page):
     page.goto("sweep?project=game")
     field(page, "Comparable runs").select_option(label="game: val_loss (1)")
     expect(rows(page, "runs of the sweep")).to_contain_text(["long"])
+
+
+def test_runs_without_a_score_are_counted(page):
+    page.goto("sweep?where=project = sweep or name = soup")
+    expect(page.get_by_text("Left out for want of a score: 1 of 13 runs")).to_be_visible()
+
+
+def test_no_label_of_an_axis_is_cut_into_another_value(page, site, tmp_path):
+    sweep = Sweep(tmp_path / "large")
+    for tokens, data in ((10**9, "corpus_of_march_v10"), (2 * 10**10, "corpus_of_march_v14")):
+        sweep.run({"tokens": tokens, "mix": data}, 3, seed=0, name=data)
+    site.registry.ingest(sweep.root, project="large")
+    page.goto("sweep?project=large")
+    for picture in (".parallel", ".scatters"):
+        expect(page.locator(f"{picture} text")).to_contain_text(["1B", "20B"])
+    label = page.locator(".scatters text", has_text="v14")
+    assert label.evaluate("text => text.getBBox().x + text.getBBox().width") <= 320

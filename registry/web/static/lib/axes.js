@@ -1,6 +1,6 @@
 // Where a setting's values lie along an axis of the sweep's pictures, from 0 to 1.
 
-import { show, side } from "./format.js";
+import { show, side, tickLabels } from "./format.js";
 
 const MOST_TICKS = 6;
 const FEW_VALUES = 8;
@@ -43,6 +43,12 @@ function inOrder(a, b) {
 export const valueText = (value) => (typeof value === "number" ? show(value) : side(value));
 export const shortened = (text, most) =>
   text.length > most ? `…${text.slice(text.length - most + 1)}` : text;
+
+/** Labels an axis's ticks. A text loses its start beyond `most` letters, but a number never does. */
+export function labelledTicks({ ticks }, most) {
+  const numbers = tickLabels(ticks.map((value) => (typeof value === "number" ? value : null)));
+  return ticks.map((value, at) => [value, numbers[at] ?? shortened(side(value), most)]);
+}
 
 /** Whether a value lies between two others on its axis. Those need not be on it any more. */
 export const isBetween = (value, [low, high]) =>

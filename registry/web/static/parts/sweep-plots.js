@@ -1,7 +1,7 @@
 // The pictures of a sweep: score against one setting, and parallel coordinates.
 
 import { useState } from "preact/hooks";
-import { shortened, valueText } from "../lib/axes.js";
+import { labelledTicks, shortened, valueText } from "../lib/axes.js";
 import { show } from "../lib/format.js";
 import { html } from "../lib/html.js";
 
@@ -13,7 +13,8 @@ export function Scatter({ axis, at, scores, trials, isPicked }) {
   const { width, height, left, right, top, bottom } = SCATTER;
   const x = (value) => left + 8 + axis.place(value) * (width - left - right - 8);
   const y = (score) => height - bottom - 6 - scores.place(score) * (height - top - bottom - 6);
-  const room = Math.floor(38 / axis.ticks.length);
+  // The last label is centred near the edge, where no more than 10 letters fit.
+  const room = Math.min(Math.max(Math.floor(38 / axis.ticks.length), 5), 10);
   const dot = (trial) => html`<circle key=${trial.ref} class=${isPicked(trial) ? "picked" : null}
     cx=${x(trial.cells[at])} cy=${y(trial.score)} r="4">
     <title>${trial.ref}: ${show(trial.score)} at ${valueText(trial.cells[at])}</title>
@@ -25,10 +26,9 @@ export function Scatter({ axis, at, scores, trials, isPicked }) {
         (score) => html`<path class="rule" d="M${left} ${y(score)}H${width}" />
           <text x=${left - 4} y=${y(score) + 4} text-anchor="end">${show(score)}</text>`,
       )}
-      ${axis.ticks.map(
-        (value) => html`<text x=${x(value)} y=${height - 10} text-anchor="middle">
-          ${shortened(valueText(value), Math.max(room, typeof value === "number" ? 9 : 5))}
-        </text>`,
+      ${labelledTicks(axis, room).map(
+        ([value, label]) =>
+          html`<text x=${x(value)} y=${height - 10} text-anchor="middle">${label}</text>`,
       )}
       ${trials.map(dot)}
     </svg>
@@ -79,9 +79,9 @@ export function Parallel({ axes, trials, picks, isPicked, onPick }) {
   const drawn = (axis, at) => html`<g key=${axis.name}>
     <path class="axis" d="M${x(at)} ${y(0)}V${y(1)}" />
     <text class="title" x=${x(at)} y="14" text-anchor="middle"><title>${axis.name}</title>${shortened(title(axis), Math.floor(gap / 7.5))}</text>
-    ${axis.ticks.map(
-      (value) =>
-        html`<text x=${x(at) - 10} y=${y(axis.place(value)) + 4} text-anchor="end">${shortened(valueText(value), 11)}</text>`,
+    ${labelledTicks(axis, 11).map(
+      ([value, label]) =>
+        html`<text x=${x(at) - 10} y=${y(axis.place(value)) + 4} text-anchor="end">${label}</text>`,
     )}
     ${band(axis, at)}
     <rect class="handle" data-axis=${axis.name} x=${x(at) - 16} y=${top - 12} width="32" height=${height - top + 12}

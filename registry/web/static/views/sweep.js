@@ -25,17 +25,20 @@ export function Sweep({ search, project }) {
   return html`<${Heading} title="Sweep" />
     <${ParameterForm} view="sweep" search=${search} fields=${FIELDS} verb="Apply" also=${{ all: true, pick: null }} />
     ${!isWanted && count.data > MOST_UNASKED && html`<${Hint}>Give a filter, or press Apply for all ${counted(count.data, "run")}.<//>`}
-    ${isWanted && html`<${Loaded} answer=${answer} advice="Correct it above.">${(sweeps) => html`<${Sweeps} sweeps=${sweeps} search=${search} />`}<//>`}`;
+    ${isWanted && html`<${Loaded} answer=${answer} advice="Correct it above.">${(sweeps) => html`<${Sweeps} sweeps=${sweeps} total=${count.data} search=${search} />`}<//>`}`;
 }
 
 const nameOf = ({ about, metric }) => `${about}: ${metric}`;
 
-function Sweeps({ sweeps, search }) {
+function Sweeps({ sweeps, total, search }) {
   if (!sweeps.length)
     return html`<${Card} title="Nothing to draw"><${Hint}>No run with a score matches.<//><//>`;
   const sweep = sweeps.find((each) => nameOf(each) === search.get("of")) ?? sweeps[0];
   const options = sweeps.map((each) => [nameOf(each), `${nameOf(each)} (${each.trials.length})`]);
+  const scored = new Set(sweeps.flatMap((each) => each.trials.map((trial) => trial.run_id))).size;
+  const listing = page("runs", { where: search.get("where"), sort: "steady" });
   return html`
+    ${total > scored && html`<${Hint}>Left out for want of a score: ${show(total - scored)} of <a href=${listing}>${counted(total, "run")}</a>.<//>`}
     ${sweeps.length > 1 && html`<${Choice} label="Comparable runs" options=${options} value=${nameOf(sweep)} onChoose=${(of) => go(here({ of, pick: null }))} />`}
     <${Pictures} sweep=${sweep} search=${search} />`;
 }
