@@ -13,6 +13,7 @@ from registry.analysis import sweep
 from registry.api import Registry
 from registry.api.operations import view
 from registry.base import caller
+from registry.curves.metrics import is_loss, is_task_metric
 from registry.errors import InvalidInputError
 from registry.export.report import render
 from registry.query import annotations, details, diff, lineage, paging, runs, story
@@ -43,6 +44,8 @@ class PageSession:
 class PageDetails(results.Details):
     #: The REF meant `run.behavior` alone, and not the whole run.
     names_behavior: bool
+    #: The run's losses and its metrics of the task, which are charted before the others.
+    main_metrics: list[str]
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,10 @@ def run_details(registry: Registry, ref: Ref) -> PageDetails:
     """Describe a run as `registry show` does, and say whether `ref` names one model of it."""
     with registry._read_target(ref) as target:
         names_behavior = target.behavior_name is not None
-        return PageDetails(**vars(details.describe_run(target)), names_behavior=names_behavior)
+        found = details.describe_run(target)
+    names = sorted({name for behavior in found.behaviors for name in behavior.metrics})
+    main = [name for name in names if is_loss(name) or is_task_metric(name)]
+    return PageDetails(**vars(found), names_behavior=names_behavior, main_metrics=main)
 
 
 @view("GET /page/curves?ref={refs}")

@@ -232,3 +232,8 @@ def test_a_shared_comparison_is_added_to_and_its_search_ranks_nothing(page):
     expect(page).to_have_url(re.compile("metric=entropy"))
     button(page, "Clear").click()
     expect(page).to_have_url(re.compile("/compare$"))
+
+
+def test_losses_are_charted_before_other_metrics(page):
+    page.goto("compare?run=plain&run=duo/Roller")
+    expect(page.locator("figcaption")).to_contain_text(["Reward", "Value Loss", "Extra/m0"])

@@ -18,6 +18,7 @@ export function subjectOf(details, behavior = { behavior: null, metrics: [] }) {
     ref: behaviorRef(run.run_id, behavior.behavior),
     label: behaviors.length > 1 ? `${run.ref}/${behavior.behavior}` : run.ref,
     isShort: run.is_short && run.behavior === behavior.behavior,
+    mainMetrics: behavior.metrics.filter((name) => details.main_metrics.includes(name)),
     launches: own(details.launches),
     parents: own(details.parents),
     findings: own(details.findings),

@@ -104,10 +104,12 @@ function useMetricSearch(search) {
   return { ...draft, inForce };
 }
 
-/** Those that score come first. */
+/** Those that score come first, and then losses and metrics of the task. */
 function metricsOf(subjects) {
+  const scores = subjects.map((each) => each.scoreMetric).filter(Boolean);
+  const main = subjects.flatMap((each) => each.mainMetrics).sort();
   const others = subjects.flatMap((each) => each.behavior.metrics).sort();
-  return [...new Set([...subjects.map((each) => each.scoreMetric).filter(Boolean), ...others])];
+  return [...new Set([...scores, ...main, ...others])];
 }
 
 /** All the words of any part between bars. */
