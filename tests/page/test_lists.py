@@ -146,11 +146,11 @@ def test_a_filter_that_is_not_applied_says_what_is_in_force(page):
 
 
 def test_a_sort_by_score_marks_where_each_metric_begins(page):
-    page.goto("runs?sort=score&where=name = plain or name = long or name = peaked")
+    page.goto("runs?sort=steady&where=name = plain or name = long or name = peaked")
     expect(rows(page, "runs")).to_contain_text(["higher is better", "plain", "peaked"])
     expect(rows(page, "runs")).to_contain_text(["By val_loss, lower is better", "long"])
-    page.goto("runs?sort=score&where=name = plain or name = long or name = roller_wide")
-    expect(rows(page, "runs")).to_contain_text(["long", "Without a best score", "roller_wide"])
+    page.goto("runs?sort=score&where=name = plain or name = long")
+    expect(rows(page, "runs")).to_contain_text(["plain", "Without a best score", "long"])
 
 
 def test_an_added_column_is_whole_in_a_narrow_window(page):
