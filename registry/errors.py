@@ -35,6 +35,10 @@ class SourceError(RegistryError):
     code = "invalid"
 
 
+class NoRunError(SourceError):
+    """A path can be listed, but holds no run yet."""
+
+
 class DatabaseError(RegistryError):
     """The database cannot be opened, read or written."""
 

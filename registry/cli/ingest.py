@@ -11,7 +11,7 @@ from registry.base.locations import is_server
 from registry.base.wording import counted
 from registry.cli.common import format_option, open_registry, progress_bar
 from registry.cli.output import remark, say, show_cells, show_rows, warn
-from registry.errors import DatabaseError, SchemaError, SourceError
+from registry.errors import DatabaseError, NoRunError, SchemaError, SourceError
 
 if TYPE_CHECKING:
     from registry.api import Registry
@@ -117,8 +117,6 @@ def _watch(once: Callable[[], "IngestReport"], interval: float, form: str) -> No
 
     It polls, since file events miss what happens on network disks and in object stores.
     """
-    from registry.ingest.reading.pipeline import NoRunError
-
     seen: set[object] = set()
     is_first = True
     try:

@@ -231,7 +231,7 @@ def update_results(transaction: Transaction) -> None:
 def _order_by_time(connection: sa.Connection, changed: list[EvaluationRow]) -> None:
     """Make the latest evaluation of each model count, whichever was ingested last.
 
-    The results of one model on one benchmark trade their ids. Copies of a file share one.
+    The results of one model on one benchmark trade their `result_id`. Copies of a file share one.
     """
     owner = CheckpointRow.checkpoint_id
     touched = rows.among(owner, {row.checkpoint_id for row in changed})

@@ -79,3 +79,10 @@ def test_a_sweep_has_the_settings_that_vary_and_no_seed(lite, tmp_path):
     assert [key.split(".")[-1] for key in agent.settings] == ["rate"]
     assert [(t.values, round(t.score)) for t in agent.trials] == [([1], 3), ([2], 6)]
     assert (other.settings, len(other.trials)) == ([], 1)
+
+
+def test_the_report_does_not_round_results_into_one(traced):
+    for ref, value in (("soup", 1234.4), ("merged", 1233.6), ("half", 0.59996)):
+        traced.score(ref, "sums/acc", value)
+    figures = [each.figure for each in traced.report().rankings[0].candidates]
+    assert figures == ["1234.4", "1233.6", "0.59996"]

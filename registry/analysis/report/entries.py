@@ -51,6 +51,8 @@ class RankedRun:
     error: float | None = None
     #: The curve that a steady score was read from.
     curve: str | None = None
+    #: A benchmark's result is held against rules, so it gets as many as on a leaderboard.
+    digits: int = 4
 
     @property
     def is_steady(self) -> bool:
@@ -78,7 +80,7 @@ class RankedRun:
     def figure(self) -> str:
         """Format the score, as in "5.02 ± 0.11". A negligible error is left out."""
         if not self.error or self.error < abs(self.score) / 2000:
-            return number(self.score, 4)
+            return number(self.score, self.digits)
         places = max(0, 1 - math.floor(math.log10(self.error)))
         form = ".3g" if places > 6 or self.error > 1e9 else f".{places}f"
         return f"{self.score:z{form}} ± {self.error:{form}}"
@@ -154,6 +156,6 @@ def _entries_by_benchmark(
                 loadable = [pair for pair in ranked if can_be_loaded(each, pair[1])]
                 value, top = (loadable or ranked)[0]
                 error = errors[top.checkpoint_id]
-                entry = RankedRun(each, top if loadable else None, top.step, value, error)
+                entry = RankedRun(each, top if loadable else None, top.step, value, error, digits=6)
                 scale = benchmark_scale(each, known.benchmark, direction)
                 yield RankingKey(scale, is_benchmark=True), entry

@@ -9,7 +9,7 @@ from itertools import chain
 from registry.base import caller, locations
 from registry.base.limits import MIB
 from registry.base.masking import masked
-from registry.errors import RegistryError, SourceError
+from registry.errors import NoRunError, RegistryError, SourceError
 from registry.ingest.messages import (
     Batch,
     Closing,
@@ -42,10 +42,6 @@ from registry.results import IngestedRun, IngestReport, Problem, Unread
 
 #: A batch is full at any of these. The bytes are those of its runs' files: slow work is saved soon.
 _RUNS, _POINTS, _BYTES = 256, 400_000, 1024 * MIB
-
-
-class NoRunError(SourceError):
-    """The paths can be listed, but hold no run yet."""
 
 
 @dataclass(frozen=True, kw_only=True)

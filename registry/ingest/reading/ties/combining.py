@@ -281,6 +281,7 @@ def _add_checkpoints(whole: Behavior, others: list[Checkpoint]) -> None:
 
 
 def _content_hashes(files: list[File]) -> set[str | None]:
+    """Return each file's digest of its weights, or else its SHA-256."""
     return {file.weights or file.sha256 for file in files}
 
 
