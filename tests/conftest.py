@@ -86,7 +86,7 @@ def _compile_each_statement_once():
 def shared():
     if not (ROOT.parent / "shared" / "trained").is_dir():
         pytest.skip("no shared folder beside the checkout")
-    return ROOT.parent / "shared"
+    return (ROOT.parent / "shared").resolve()
 
 
 @pytest.fixture(scope="session")
