@@ -91,8 +91,10 @@ def _is_run_by_its_log(folder: Folder) -> bool:
 
     With models, or with settings beside them, dated logs are launches of one run.
     """
-    logs = [name for name in finding.training_logs_in(folder) if not finding.is_capture(name)]
     has_config = layout.has_config(folder)
+    if not has_config and not any(map(finding.has_usual_name, finding.possible_logs(folder))):
+        return False  # which spares reading the logs in each folder above an ingested one
+    logs = [name for name in finding.training_logs_in(folder) if not finding.is_capture(name)]
     if not logs and not has_config:
         return False
     inside = layout.below(folder, [*layout.parts(folder), *_model_folder(folder)])
