@@ -29,7 +29,7 @@ def _views(run: str, other: str) -> dict[str, str]:
         "all runs grouped": "compare",
         "a sweep": "sweep",
         "models": "models",
-        "a model": f"models/{run}",
+        "a model": "models/roller_v3",
         "findings": "findings",
         "SQL": "sql",
     }
