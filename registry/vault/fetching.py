@@ -167,7 +167,8 @@ def _extend(
     rest = transfer.guarded(source, start) if start < file.size else ()
     pieces = transfer.verified(rest, file.sha256, file.size, before)
     with draft.open("ab") as output:
-        output.writelines(transfer.counted(pieces, start, file.size, progress))
+        for piece in transfer.counted(pieces, start, file.size, progress):
+            transfer.write(output, piece)
 
 
 def _one_draft_each(files: Sequence[PackedFile], drafts: Path) -> dict[str, Path]:

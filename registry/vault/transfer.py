@@ -16,6 +16,8 @@ from registry.errors import AccessError, RegistryError, VaultError
 from registry.results import Package, PackedFile
 
 PIECE_BYTES = 2 * MIB
+#: For larger writes Linux looks for large blocks of free memory, which can be five times slower.
+_WRITE_BYTES = 64 * 1024
 #: How far reading may get ahead of hashing.
 _PIECES_AHEAD = 4
 WRONG_HASH = "its SHA-256 is not the one on record"
@@ -113,12 +115,19 @@ def counted(pieces: Pieces, done: int, total: int, progress: Progress | None) ->
             progress(done, total)
 
 
+def write(file: BinaryIO, piece: bytes) -> int:
+    """Write a chunk to a file in small parts, and return its length."""
+    view = memoryview(piece)
+    file.writelines(view[at : at + _WRITE_BYTES] for at in range(0, len(view), _WRITE_BYTES))
+    return len(view)
+
+
 def write_durably(file: BinaryIO, pieces: Pieces) -> None:
     """Write pieces to a file and flush them. The disk works while the next is on its way."""
     with ThreadPoolExecutor(1) as syncer:
         syncing, written = syncer.submit(os.fsync, file.fileno()), 0
         for piece in pieces:
-            written += file.write(piece)
+            written += write(file, piece)
             if written >= 64 * MIB and syncing.done():
                 syncing.result()
                 syncing, written = syncer.submit(os.fsync, file.fileno()), 0
