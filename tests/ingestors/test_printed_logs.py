@@ -268,6 +268,14 @@ SHAPES = {
         "".join(f"Epoch {n}: Test set: Accuracy: 98{n}/1000 (98.{n}%)\n" for n in (1, 2)),
         {"Test_Accuracy": [(1, 98.1), (2, 98.2)]},
     ),
+    "a count of right answers without a percentage": (
+        "".join(f"Epoch {n}: loss 0.{n} accuracy 80{n}/1000\n" for n in (1, 2)),
+        {"loss": [(1, 0.1), (2, 0.2)], "accuracy": [(1, 0.801), (2, 0.802)]},
+    ),
+    "two whole percentages, of which neither is named": (
+        "".join(f"Epoch {n}: loss 0.{n} acc: 8{n}/91\n" for n in (1, 2)),
+        {"loss": [(1, 0.1), (2, 0.2)]},
+    ),
 }
 
 

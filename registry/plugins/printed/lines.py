@@ -51,6 +51,9 @@ _RECALLED = re.compile(r"(?i)(?<!new )\bbest\b[^|\]!*]*$")
 _OUT_OF = re.compile(r"[KkM]? *(/|of|out of) *")
 _NEXT_IN_LIST = re.compile(rf"\)?,? *(?:{_WRAPPER})?")
 _PERCENT_OF_COUNT = re.compile(r" */ *\d+ *\( *(\d+(?:\.\d+)?)%")
+#: The rest of `809/1000`. With fewer digits it could be the second of two percentages.
+_OUT_OF_EXAMPLES = re.compile(r" */ *[1-9]\d{2,}(?![\d.,])")
+_ACCURACY = re.compile(r"(?i)(?<![a-z])acc(uracy)?$")
 #: Counts without names at the start of a line: `[3, 200]`, `[3/9][200/391]` and `[200]`.
 _BARE_COUNTS = re.compile(
     r" *\[(?:(?P<epoch>\d+)(?:, +|/(?P<epochs>\d+)\] ?\[ *))?(?P<step>\d+)(?:/(?P<steps>\d+))?\]\s"
@@ -345,6 +348,8 @@ def _labelled_numbers(found: Template, line: str) -> list[Value]:
                 counter = _set_step(found, Counter(at, _BATCH + 1))
             elif percent := _PERCENT_OF_COUNT.match(line, end):
                 values.append(Value(name, slice(*percent.span(1))))
+            elif _ACCURACY.search(name) and (examples := _OUT_OF_EXAMPLES.match(line, end)):
+                values.append(Value(name, slice(at.start, examples.end())))
         elif label and label["list"] and line[end : end + 1] in (",", ")", " "):
             listed = [Value(f"{name}_0", at)]
             values += listed

@@ -248,7 +248,7 @@ class Scanner:
         rows.time.extend([_seconds(line[time]) if time else math.nan for line in lines])
         for series, at in self._targets[id(template), None]:
             series.rows.extend(numbers)
-            series.values.extend([float(line[at].replace(",", "")) for line in lines])
+            series.values.extend([_value(line[at]) for line in lines])
         position.step, position.rows = steps[-1], position.rows + len(lines)
         self._last_counts, self.closing_row = (position.epoch, position.step), len(rows.step)
         self._values += len(lines) * len(template.metrics)
@@ -328,10 +328,10 @@ class Scanner:
         )
         for series, at in targets:
             if is_repeat and series.rows and series.rows[-1] == row:
-                series.values[-1] = float(line[at].replace(",", ""))
+                series.values[-1] = _value(line[at])
             else:
                 series.rows.append(row)
-                series.values.append(float(line[at].replace(",", "")))
+                series.values.append(_value(line[at]))
         self._values += len(targets)
 
     @property
@@ -385,6 +385,12 @@ class Scanner:
 def _count(text: str, scale: int = 1) -> int:
     """Return a printed count, such as `1,000` or the 6 of `6K`, as a number."""
     return int(min(abs(float(text.replace(",", ""))) * scale, 2**40)) if text[-1].isdigit() else 0
+
+
+def _value(text: str) -> float:
+    """Return a printed value, such as `1,204.5`, or the share that `809/1000` stands for."""
+    value, _, total = text.replace(",", "").partition("/")
+    return float(value) / (float(total) or math.nan) if total else float(value)
 
 
 def _seconds(text: str) -> float:
