@@ -31,16 +31,25 @@ def record_score(
     value: float,
     *,
     lower_is_better: bool | None = None,
+    once: bool = False,
 ) -> Evaluation:
     """Record a checkpoint's result. It replaces an earlier one, which stays in the history.
 
     Until `lower_is_better` is given once, the benchmark's name says which way is better, and
     else higher is. Raises `ConflictError` if the opposite was given before, and
     `InvalidInputError` for a value that is not finite.
+
+    With `once`, a result in force that has this value, from the same person, is returned and not
+    repeated. That makes it safe to try again when an answer was lost.
     """
     score = Score(
         ref=ref_text(ref), benchmark=benchmark, value=value, lower_is_better=lower_is_better
     )
+    if once:
+        target = _scored_checkpoint(Facts(transaction.connection), score)
+        for result in list_evaluations(target, benchmark):
+            if (result.value, result.actor) == (value, transaction.actor):
+                return result
     (target,) = _record(transaction, [score])
     return list_evaluations(target, benchmark)[0]
 

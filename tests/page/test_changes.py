@@ -231,6 +231,17 @@ def test_a_note_whose_answer_is_lost_comes_back_and_is_stored_once(page, site):
     expect(page.get_by_text("You have added this note before")).to_be_visible()
 
 
+def test_a_result_that_is_sent_again_is_stored_once(page, site):
+    page.goto("runs/plain@100")
+    page.get_by_text("Record a result").click()
+    for value in ("0.5", "0.5", "0.25"):
+        field(page, "Benchmark").fill("win")
+        with page.expect_response("**/call/score"):
+            enter(page, "Value", value)
+    history = site.registry.evaluations("plain@100", history=True)
+    assert sorted(result.value for result in history) == [0.25, 0.5]
+
+
 def test_a_change_whose_answer_is_lost_is_not_said_to_have_failed(page, site):
     def lose_answer(route):
         route.fetch()

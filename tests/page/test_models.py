@@ -89,6 +89,8 @@ def test_a_project_opens_on_a_benchmark_of_its_own(page, site):
     page.goto("models?project=family")
     expect(field(page, "Benchmark").locator("option")).to_have_text(["sums/acc"])
     expect(rows(page, "leaderboard")).to_contain_text("soup")
+    page.goto("models?project=family&benchmark=arena/win")
+    expect(page.get_by_text("No checkpoint in family has a result on arena/win.")).to_be_visible()
     field(page, "Project").select_option("sweep")
     expect(page.get_by_text("No checkpoint in sweep has a result")).to_be_visible()
 

@@ -152,6 +152,7 @@ function Evaluations({ saved, results }) {
       benchmark: benchmark.text.trim(),
       value: Number(value.text),
       lower_is_better: isNew ? way === "min" : null,
+      once: true,
     });
   return html`
     <${Facts} of=${Object.fromEntries(results.map((each) => [each.benchmark, result(each.value, each.standard_error)]))} />

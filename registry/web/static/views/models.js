@@ -7,7 +7,7 @@ import { better, bytes, result, when } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { calling, useAnswer } from "../lib/loading.js";
 import { Aliases } from "../parts/aliases.js";
-import { Badge, Card, Heading, Hint, Loaded, TargetLink } from "../parts/basics.js";
+import { Badge, Card, Cautions, Heading, Hint, Loaded, TargetLink } from "../parts/basics.js";
 import { ActionButton, Button, Choice, Toggle, useAction } from "../parts/forms.js";
 import { AliasBadge, AliasForm, on } from "../parts/labels.js";
 import { ModelSearch } from "../parts/model-search.js";
@@ -22,11 +22,16 @@ const CHECKPOINT = {
 
 export function Models({ search, project }) {
   const benchmarks = useAnswer(calling("benchmarks", { where: inProject(project) ?? null }));
+  const wanted = search.get("benchmark");
+  const absent = (items) =>
+    wanted &&
+    !items.some((each) => each.benchmark === wanted) &&
+    html`<${Cautions} texts=${[`No checkpoint${project ? ` in ${project}` : ""} has a result on ${wanted}. This is another benchmark.`]} />`;
   const boards = ({ items }) =>
     benchmarks.isLoading
       ? null
       : items.length
-        ? html`<${Leaderboard} benchmarks=${items} search=${search} project=${project} />`
+        ? html`${absent(items)}<${Leaderboard} benchmarks=${items} search=${search} project=${project} />`
         : html`<${Card} title="Leaderboards">
           <${Hint}>No checkpoint${project && ` in ${project}`} has a result yet. Record one on a checkpoint's panel, or with <code>registry score</code>.<//>
         <//>`;
