@@ -17,7 +17,7 @@ dev: .venv/installed-dev
 PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
 test: dev
-	@echo "Left to make test-slow: PostgreSQL, other servers, the browser, killed processes and real data."
+	@echo "Left to make test-slow: PostgreSQL, other servers, the browser, killed processes, long random tests, the manual's commands and real data."
 	$(PYTEST) -m 'not slow and not engines'
 
 test-slow: dev

@@ -101,6 +101,7 @@ def test_nothing_lacks_its_help_or_its_mention():
     assert all(recipe.sql in manual for recipe in Registry("never-opened.db").cookbook())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.name)
 def test_the_commands_run_and_print_what_is_shown(checkout, page):
     """Run a page's commands in order. In the output that is shown, "..." stands for any text.

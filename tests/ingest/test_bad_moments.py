@@ -72,6 +72,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "seed", "dialect"), CASES)
 def test_random_bad_moments_leave_no_trace(
     layout, seed, dialect, new_database, tmp_path, monkeypatch

@@ -35,6 +35,7 @@ def through_json(monkeypatch):
     return lambda: [wrap(name) for name in vars(Receiver) if not name.startswith("_")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_json_between_the_halves_changes_nothing(
     layout, lite, new_database, through_json, tmp_path, monkeypatch

@@ -103,6 +103,7 @@ def cached_text(registry):
     return repr(cache.unpack(next(cell for cell in row if isinstance(cell, bytes))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LOGS)
 def test_a_log_that_grows_by_any_portions_gives_the_same_rows(
     kind, run, lite, new_database, monkeypatch
@@ -387,6 +388,7 @@ TRACKERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TRACKERS)
 def test_a_trackers_logs_that_grow_by_any_portions_give_the_same_rows(
     kind, run, lite, new_database, monkeypatch

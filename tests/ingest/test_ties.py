@@ -77,6 +77,7 @@ def test_synced_event_files_give_no_curve_twice(lite):
     assert settings(lite)["gamma"] == "0.9"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("project", "parts"),
     [

@@ -28,6 +28,7 @@ def test_a_case_has_its_right_rows(name, lite, tmp_path):
     assert rows(lite, case["sql"]) == list(map(tuple, case["expect"])), case["right"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_bad_moments_leave_no_trace_in_a_case(name, lite, new_database, tmp_path, monkeypatch):
     files, root = contents(unpack(name, tmp_path)), tmp_path.resolve() / "disk" / "results"
